@@ -1,0 +1,1 @@
+//! The attestation scheme without proofs: rounds, policy, credentials, enrolment and trusted components.

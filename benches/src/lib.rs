@@ -1,0 +1,3 @@
+//! Shoal's figures beside their baselines, from one run.
+
+pub mod figure;

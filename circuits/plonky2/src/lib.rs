@@ -1,0 +1,1 @@
+//! The Plonky2 back end: attestation and merge circuits over the curve ecGFp5.

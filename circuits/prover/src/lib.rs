@@ -1,0 +1,1 @@
+//! A vectorised, threaded prover for Plonky2 circuits.

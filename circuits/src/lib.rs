@@ -1,0 +1,1 @@
+//! Chooses the proving back end that a fleet names.

@@ -1,0 +1,1 @@
+//! The device daemon, the board and the networked verifier.

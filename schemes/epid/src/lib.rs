@@ -1,0 +1,1 @@
+//! Intel EPID 2.0 group signatures.

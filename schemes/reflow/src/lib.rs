@@ -1,0 +1,1 @@
+//! Reflow multi-party seals and material passports, in Zenroom's files.

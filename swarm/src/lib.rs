@@ -1,0 +1,1 @@
+//! The swarm protocol as pure state machines: no sockets, clocks or proofs.

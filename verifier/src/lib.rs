@@ -1,0 +1,1 @@
+//! Appraisal of bundles, their history, and the gRPC service.
