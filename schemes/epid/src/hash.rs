@@ -6,7 +6,7 @@ use std::str::FromStr;
 use sha2::{Digest, Sha256, Sha384, Sha512, Sha512_256};
 
 use crate::error::{Error, ErrorKind::Malformed};
-use crate::math::{Encoding, Fq, G1, Scalar, reduce_digest, square_root};
+use crate::math::{Encoding, Fq, G1, Scalar, reduce_digest};
 
 /// The discriminant is the code in a group's id.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -52,10 +52,10 @@ impl HashAlgorithm {
     pub(crate) fn to_point(self, field: &str, data: &[u8]) -> Result<HashedPoint, Error> {
         const LAST_COUNTER: u32 = 50;
         let attempt = |counter: u32| {
-            let x: Fq = self.with_digest(&[&counter.to_be_bytes(), data], reduce_digest);
-            let y = square_root(G1::curve_equation(x))?;
+            let x = self.with_digest(&[&counter.to_be_bytes(), data], Fq::from_digest);
+            let y = G1::curve_equation(x).square_root()?;
             // The SDK takes the root that is even in Montgomery form, not the even root.
-            let y = if y.as_montgomery().bit_vartime(0) { -y } else { y };
+            let y = if y.is_odd_in_montgomery_form() { -y } else { y };
             Some(HashedPoint { point: G1::from_affine(x, y)?, counter })
         };
         (0..=LAST_COUNTER).find_map(attempt).ok_or_else(|| Malformed.at(field, "hashes to no point of the curve"))

@@ -3,6 +3,8 @@
 //! A new list is empty, at version 0. Each `revoke` adds an entry and raises the version by one, and returns `false`
 //! with no change when the entry is there already.
 
+use std::fmt;
+
 use crate::ca::{CaCertificate, CaKey, ENVELOPE_BYTES, FileType};
 use crate::encoding::Reader;
 use crate::error::{Error, ErrorKind::Malformed};
@@ -16,7 +18,7 @@ const ID_BYTES: usize = 16;
 const VERSION_AND_COUNT_BYTES: usize = 8;
 
 /// What all lists end with. Entries stay as bytes: as in the SDK, a corrupt one counts only when it is reached.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Entries<const SIZE: usize> {
     name: &'static str,
     limit: usize,
@@ -95,6 +97,13 @@ impl<const SIZE: usize> Entries<SIZE> {
     }
 }
 
+/// Leaves the entries out: they are many, and they identify members.
+impl<const SIZE: usize> fmt::Debug for Entries<SIZE> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "version {} with {} entries", self.version, self.entries.len())
+    }
+}
+
 fn check_id(list: &str, id: GroupId, group: &Group) -> Result<(), Error> {
     if id != group.id() {
         return Err(Malformed.at(format!("{list} gid"), format!("is {id}, but the group is {}", group.id())));
@@ -102,7 +111,7 @@ fn check_id(list: &str, id: GroupId, group: &Group) -> Result<(), Error> {
     Ok(())
 }
 
-/// Unlike ids, keys are not reused between CAs.
+/// Compares the keys too, since two groups may share an id.
 fn check_same_group(list: &str, own: &Group, other: &Group) -> Result<(), Error> {
     check_id(list, own.id(), other)?;
     if !own.is_same_group(other) {

@@ -13,7 +13,7 @@ use crate::group::{Form, Group};
 use crate::hash::digest;
 use crate::lists::SigRl;
 use crate::math::{Encoding, Fq, G1, Multiples, Scalar, Secret};
-use crate::math::{linear_combination, pair_with_generator_and, random_scalar, reduce_digest, square_root};
+use crate::math::{linear_combination, pair_with_generator_and, random_scalar, reduce_digest};
 use crate::signature::{Pseudonym, Statement, challenge};
 use crate::{limits, revocation};
 
@@ -44,7 +44,7 @@ impl Member {
             return Self::from_credential(group, reader, |reader| reader.secret_scalar("f"));
         }
         group.expect_id(&mut reader)?;
-        let point_at = |x| G1::from_affine(x, square_root(G1::curve_equation(x))?);
+        let point_at = |x| G1::from_affine(x, G1::curve_equation(x).square_root()?);
         let credential = Fq::decode(reader.bytes("A.x")?).and_then(point_at);
         let credential = credential.ok_or_else(|| reader.fault("A.x", "belongs to no point of the curve"))?;
         let [exponent, secret] = expand_seed(reader.bytes("seed")?);

@@ -105,7 +105,7 @@ impl Statement<'_> {
         let [exponent, secret, blinding, blinded_exponent] = values;
         let (group, parameters) = (self.group, self.group.form(self.form));
         let [base, tag, credential] =
-            [self.pseudonym.base, self.pseudonym.tag, self.blinded_credential].map(|point| Multiples::new(point));
+            [self.pseudonym.base, self.pseudonym.tag, self.blinded_credential].map(Multiples::new);
         let negated = -*challenge;
 
         let on_curve = linear_combination::<L, _>([(&base, secret), (&tag, &negated)]);

@@ -1,4 +1,4 @@
-//! The two prime fields: coordinates and scalars.
+//! What all the fields share, and the field of scalars.
 
 use std::ops::{Add, Mul, Neg, Sub};
 
@@ -7,11 +7,9 @@ use crypto_bigint::{Choice, CtLt, U256, const_monty_params};
 use rand::CryptoRng;
 use zeroize::Zeroizing;
 
-const_monty_params!(FieldPrime, U256, "FFFFFFFFFFFCF0CD46E5F25EEE71A49F0CDC65FB12980A82D3292DDBAED33013");
 const_monty_params!(GroupOrder, U256, "FFFFFFFFFFFCF0CD46E5F25EEE71A49E0CDC65FB1299921AF62D536CD10B500D");
 
-type Residue<Modulus> = ConstMontyForm<Modulus, { U256::LIMBS }>;
-pub(crate) type Fq = Residue<FieldPrime>;
+pub(super) type Residue<Modulus> = ConstMontyForm<Modulus, { U256::LIMBS }>;
 pub(crate) type Scalar = Residue<GroupOrder>;
 
 /// What the curve formulas need of a coordinate.
@@ -21,8 +19,6 @@ pub(crate) trait Field:
     const ZERO: Self;
     const ONE: Self;
 
-    fn squared(self) -> Self;
-
     /// The inverse, or zero for zero.
     fn inverse(self) -> Self;
 
@@ -30,6 +26,11 @@ pub(crate) trait Field:
 
     /// Takes the value of `other` if `choice` is set, in constant time.
     fn assign_if(&mut self, other: &Self, choice: Choice);
+
+    #[inline(always)]
+    fn squared(self) -> Self {
+        self * self
+    }
 
     #[inline(always)]
     fn doubled(self) -> Self {
@@ -52,11 +53,6 @@ pub(crate) trait Field:
 impl<Modulus: ConstMontyParams<{ U256::LIMBS }>> Field for Residue<Modulus> {
     const ZERO: Self = Self::ZERO;
     const ONE: Self = Self::ONE;
-
-    #[inline(always)]
-    fn squared(self) -> Self {
-        self * self
-    }
 
     fn inverse(self) -> Self {
         self.invert().unwrap_or(Self::ZERO)
@@ -109,13 +105,6 @@ pub(crate) fn random_scalar(rng: &mut impl CryptoRng) -> Zeroizing<Scalar> {
     scalar
 }
 
-pub(crate) fn square_root(square: Fq) -> Option<Fq> {
-    // The prime is 3 modulo 4, so the exponent is (prime + 1) / 4.
-    const EXPONENT: U256 = Fq::MODULUS.as_ref().shr_vartime(2).wrapping_add(&U256::ONE);
-    let root = square.power(&EXPONENT);
-    (root.squared() == square).then_some(root)
-}
-
 #[cfg(test)]
 mod tests {
     use crypto_bigint::{NonZero, U512};
@@ -125,8 +114,7 @@ mod tests {
     #[test]
     fn decoding_refuses_the_modulus_and_takes_its_predecessor() {
         assert_eq!(Scalar::decode(&Scalar::MODULUS.to_be_bytes().into()), None);
-        assert_eq!(Fq::decode(&Fq::MODULUS.to_be_bytes().into()), None);
-        assert_eq!(Fq::decode(&(-Fq::ONE).encode()), Some(-Fq::ONE));
+        assert_eq!(Scalar::decode(&(-Scalar::ONE).encode()), Some(-Scalar::ONE));
     }
 
     #[test]

@@ -6,8 +6,9 @@
 use crypto_bigint::{Choice, U256};
 use zeroize::Zeroizing;
 
-use super::field::{Field, Fq, Scalar};
-use super::point::{G1, from_hex};
+use super::field::{Field, Scalar};
+use super::fq::Fq;
+use super::point::G1;
 
 const HALF_BITS: u32 = 128;
 
@@ -136,7 +137,7 @@ fn fill_with_multiples(table: &mut [G1], point: G1) {
 /// Multiplies by the eigenvalue, a cube root of unity among the scalars.
 #[inline]
 fn endomorphism(point: G1) -> G1 {
-    const CUBE_ROOT_OF_UNITY: Fq = from_hex("00000000000000013988E140921018659BCDD79DF1932D1EDB1C0A24A3A1B807");
+    const CUBE_ROOT_OF_UNITY: Fq = Fq::from_hex("00000000000000013988E140921018659BCDD79DF1932D1EDB1C0A24A3A1B807");
     G1 { x: point.x * CUBE_ROOT_OF_UNITY, ..point }
 }
 

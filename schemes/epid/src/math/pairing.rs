@@ -5,7 +5,8 @@
 
 use std::sync::LazyLock;
 
-use super::field::{Field, Fq};
+use super::field::Field;
+use super::fq::Fq;
 use super::point::{G1, G2, encode_coordinates, invert_all};
 use super::tower::{FROBENIUS, Fq2, Fq12};
 

@@ -8,7 +8,8 @@ use std::ops::{Add, Neg, Sub};
 use crypto_bigint::{Choice, U256};
 use zeroize::DefaultIsZeroes;
 
-use super::field::{Encoding, Field, Fq, Scalar};
+use super::field::{Encoding, Field, Scalar};
+use super::fq::Fq;
 use super::tower::Fq2;
 
 pub(crate) type G1 = Point<Fq>;
@@ -36,17 +37,13 @@ impl Coordinate for Fq {
 impl Coordinate for Fq2 {
     /// 3 / (2 + u)
     const CURVE_CONSTANT: Self = Fq2(
-        from_hex("999999999997C3AE5DBD2B05C2442F92A15109FD0B28064E7EB24EB7027EB673"),
-        from_hex("333333333332968F749463AC9616BA8635C5ADFF03B8021A2A3B6F92562A3CD0"),
+        Fq::from_hex("999999999997C3AE5DBD2B05C2442F92A15109FD0B28064E7EB24EB7027EB673"),
+        Fq::from_hex("333333333332968F749463AC9616BA8635C5ADFF03B8021A2A3B6F92562A3CD0"),
     );
 
     fn times_thrice_the_constant(self) -> Self {
         (self * Self::CURVE_CONSTANT).tripled()
     }
-}
-
-pub(super) const fn from_hex(hex: &str) -> Fq {
-    Fq::new(&U256::from_be_hex(hex))
 }
 
 #[derive(Clone, Copy)]
@@ -182,12 +179,12 @@ impl G1 {
 impl G2 {
     pub(crate) const GENERATOR: Self = Self {
         x: Fq2(
-            from_hex("E20171C54AA3DA0521670413743CCF22D25D52683D32470EF6021343BF282394"),
-            from_hex("592D1EF653A85A8046CCDC254FBB565643433BF6289653E27DF7B212BAA189BE"),
+            Fq::from_hex("E20171C54AA3DA0521670413743CCF22D25D52683D32470EF6021343BF282394"),
+            Fq::from_hex("592D1EF653A85A8046CCDC254FBB565643433BF6289653E27DF7B212BAA189BE"),
         ),
         y: Fq2(
-            from_hex("AE60A4E751FFD350C621E703312826BD55E8B59A4D916838414DB822DD2335AE"),
-            from_hex("1AB442F989AFE5ADF80274F87645E2532CDC61819093D6132C90FE8951B92421"),
+            Fq::from_hex("AE60A4E751FFD350C621E703312826BD55E8B59A4D916838414DB822DD2335AE"),
+            Fq::from_hex("1AB442F989AFE5ADF80274F87645E2532CDC61819093D6132C90FE8951B92421"),
         ),
         z: Fq2::ONE,
     };
@@ -248,7 +245,7 @@ pub(super) fn invert_all<F: Field>(mut values: Vec<F>) -> Vec<F> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::math::square_root;
+    use crate::math::fq::PRIME;
 
     #[test]
     fn addition_has_no_special_cases() {
@@ -270,7 +267,7 @@ mod tests {
     fn a_coordinate_past_the_prime_is_not_reduced() {
         let mut bytes = G1::GENERATOR.encode();
         assert!(G1::decode(&bytes) == Some(G1::GENERATOR));
-        bytes[..32].copy_from_slice(&Fq::MODULUS.wrapping_add(&U256::ONE).to_be_bytes());
+        bytes[..32].copy_from_slice(&PRIME.wrapping_add(&U256::ONE).to_be_bytes());
         assert!(G1::decode(&bytes).is_none());
     }
 
@@ -279,8 +276,8 @@ mod tests {
         let stray = (1..).find_map(|real| {
             let x = Fq2(Fq::new(&U256::from_u32(real)), Fq::ZERO);
             let square = G2::curve_equation(x);
-            let norm = square_root(square.0.squared() + square.1.squared())?;
-            let root = square_root((square.0 + norm).div_by_2())?;
+            let norm = (square.0.squared() + square.1.squared()).square_root()?;
+            let root = ((square.0 + norm) * Fq::ONE.doubled().inverse()).square_root()?;
             G2::from_affine(x, Fq2(root, square.1 * root.doubled().inverse()))
         });
         assert!(!stray.unwrap().has_prime_order());

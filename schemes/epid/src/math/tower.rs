@@ -8,7 +8,8 @@ use std::sync::LazyLock;
 
 use crypto_bigint::{Choice, U256};
 
-use super::field::{Field, Fq};
+use super::field::Field;
+use super::fq::Fq;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Fq2(pub(super) Fq, pub(super) Fq);
