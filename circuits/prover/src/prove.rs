@@ -1,0 +1,120 @@
+//! The rounds of the protocol, in the order that the library's verifier replays them.
+
+use plonky2::field::types::Field;
+use plonky2::fri::FriParamsObserve;
+use plonky2::hash::poseidon::PoseidonHash;
+use plonky2::plonk::config::Hasher;
+use plonky2::plonk::proof::{self, OpeningSet};
+
+use crate::commitment::Commitment;
+use crate::copies::{Repetition, running_products};
+use crate::fft::Domain;
+use crate::polynomials::{Polynomials, Weights, combine};
+use crate::quotient::Quotient;
+use crate::witness::Witness;
+use crate::{Circuit, D, Error, Extension, Proof, Transcript, fri};
+
+pub(crate) fn prove(circuit: &Circuit, witness: Witness) -> Result<Proof, Error> {
+    let common = circuit.common();
+    let repeats = common.config.num_challenges;
+    let domain = &Domain::new(circuit.backend, common.degree_bits())?;
+    let commit = |polynomials: &Polynomials, transcript: &mut Transcript| {
+        let commitment = Commitment::new(domain, &[polynomials], common.config.zero_knowledge)?;
+        let cap = commitment.tree.cap(common.config.fri_config.cap_height);
+        transcript.observe_cap(&cap);
+        Ok::<_, Error>((commitment, cap))
+    };
+
+    let public_inputs = witness.public_inputs();
+    let public_inputs_hash = PoseidonHash::hash_no_pad(&public_inputs);
+    let transcript = &mut Transcript::new();
+    common.fri_params.observe(transcript);
+    transcript.observe_elements(&circuit.verifier.verifier_only.circuit_digest.elements);
+    transcript.observe_elements(&public_inputs_hash.elements);
+
+    let wires = Polynomials::from_values(domain, common.config.num_wires, |wire, row| witness.wire(wire, row))?;
+    let (wires_commitment, wires_cap) = commit(&wires, transcript)?;
+
+    let (betas, gammas) = (transcript.get_n_challenges(repeats), transcript.get_n_challenges(repeats));
+    let repetitions: Vec<_> =
+        betas.into_iter().zip(gammas).map(|(beta, gamma)| Repetition::new(beta, gamma, &common.k_is)).collect();
+    let products = running_products(circuit, domain, &witness, &repetitions)?;
+    drop(witness);
+    let (products_commitment, plonk_zs_partial_products_cap) = commit(&products, transcript)?;
+
+    let quotient = Quotient {
+        circuit,
+        domain,
+        wires: &wires_commitment.values,
+        products: &products_commitment.values,
+        repetitions: &repetitions,
+        public_inputs_hash,
+    };
+    let quotient = quotient.polynomials(&transcript.get_n_challenges(repeats))?;
+    let (quotient_commitment, quotient_polys_cap) = commit(&quotient, transcript)?;
+
+    let batches = [&circuit.constants, &circuit.labels, &wires, &products, &quotient];
+    let (openings, opening_quotient) = open(domain, batches, repeats, transcript)?;
+    let commitments = [&wires_commitment, &products_commitment, &quotient_commitment];
+    let opening_proof = fri::prove(circuit, domain, &commitments, opening_quotient, transcript)?;
+
+    let proof = proof::Proof { wires_cap, plonk_zs_partial_products_cap, quotient_polys_cap, openings, opening_proof };
+    Ok(Proof { proof, public_inputs })
+}
+
+/// Opens every polynomial at a random point, and the running products one row on as well.
+///
+/// Also returns the coefficients of the polynomial that has low degree only if those openings are right.
+fn open(
+    domain: &Domain,
+    batches: [&Polynomials; 5],
+    repeats: usize,
+    transcript: &mut Transcript,
+) -> Result<(OpeningSet<crate::F, D>, Vec<Extension>), Error> {
+    let row_bits = domain.rows.ilog2() as usize;
+    let point = transcript.get_extension_challenge::<D>();
+    // An opening on a row would show the witness.
+    if point.exp_power_of_2(row_bits) == Extension::ONE {
+        return Err(Error::UnluckyChallenge);
+    }
+    let next_point = point * Extension::primitive_root_of_unity(row_bits);
+    let [_, _, _, products, _] = batches;
+
+    let powers = Weights::powers(point, domain.rows);
+    let values = batches.map(|batch| batch.evaluate(domain.backend, &powers));
+    let mut plonk_zs_next = products.evaluate(domain.backend, &Weights::powers(next_point, domain.rows));
+    plonk_zs_next.truncate(repeats);
+    for values in values.iter().chain([&plonk_zs_next]) {
+        transcript.observe_extension_elements::<D>(values);
+    }
+
+    let challenge = transcript.get_extension_challenge::<D>();
+    let here = divide(combine(domain, &batches.map(|batch| (batch, batch.count)), challenge), point);
+    let next = divide(combine(domain, &[(products, repeats)], challenge), next_point);
+    let shift = challenge.exp_u64(repeats as u64);
+    let opening_quotient = here.into_iter().zip(next).map(|(here, next)| here * shift + next).collect();
+
+    let [constants, plonk_sigmas, wires, mut plonk_zs, quotient_polys] = values;
+    let partial_products = plonk_zs.split_off(repeats);
+    let openings = OpeningSet {
+        constants,
+        plonk_sigmas,
+        wires,
+        plonk_zs,
+        plonk_zs_next,
+        partial_products,
+        quotient_polys,
+        lookup_zs: Vec::new(),
+        lookup_zs_next: Vec::new(),
+    };
+    Ok((openings, opening_quotient))
+}
+
+/// Divides by X − `point`, drops the remainder and keeps the length.
+fn divide(mut coefficients: Vec<Extension>, point: Extension) -> Vec<Extension> {
+    let mut carried = Extension::ZERO;
+    for coefficient in coefficients.iter_mut().rev() {
+        (*coefficient, carried) = (carried, carried * point + *coefficient);
+    }
+    coefficients
+}

@@ -1,0 +1,197 @@
+//! Runs the library's witness generators.
+//!
+//! The library retries a generator whenever any of its inputs arrives. Here a generator that cannot run waits on one
+//! missing input, which needs no index from targets to generators.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use plonky2::field::types::Field;
+use plonky2::iop::generator::{GeneratedValues, WitnessGeneratorRef};
+use plonky2::iop::target::Target;
+use plonky2::iop::witness::{PartitionWitness, Witness as _};
+use zeroize::Zeroize;
+
+use crate::{Circuit, D, Error, F};
+
+/// What the library's generators need to fill a circuit.
+pub(crate) struct Generators {
+    pub(crate) list: Vec<WitnessGeneratorRef<F, D>>,
+    /// For each target, the class of those that copy constraints tie to it. Classes count up by their first member.
+    pub(crate) classes: Vec<usize>,
+    pub(crate) class_count: usize,
+    pub(crate) public_inputs: Vec<Target>,
+}
+
+impl Generators {
+    /// `representatives` names any one member of each target's class.
+    pub(crate) fn new(
+        list: Vec<WitnessGeneratorRef<F, D>>,
+        representatives: &[usize],
+        public_inputs: Vec<Target>,
+    ) -> Self {
+        let mut numbers = vec![None; representatives.len()];
+        let mut class_count = 0;
+        let classes = representatives.iter().map(|&representative| {
+            *numbers[representative].get_or_insert_with(|| {
+                class_count += 1;
+                class_count - 1
+            })
+        });
+        Self { list, classes: classes.collect(), class_count, public_inputs }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Checks {
+    Refuse,
+    /// On a conflict the first value stays, and wires that nothing could fill are zero.
+    Skip,
+}
+
+/// The value of every target. Wiped on drop.
+pub(crate) struct Witness<'a> {
+    partition: PartitionWitness<'a, F>,
+    generators: &'a Generators,
+}
+
+impl<'a> Witness<'a> {
+    pub(crate) fn generate(
+        circuit: &'a Circuit,
+        inputs: impl Iterator<Item = (Target, F)>,
+        checks: Checks,
+    ) -> Result<Self, Error> {
+        let generators = &circuit.generators;
+        let partition = PartitionWitness {
+            values: vec![None; generators.class_count],
+            representative_map: &generators.classes,
+            num_wires: circuit.common().config.num_wires,
+            degree: circuit.common().degree(),
+        };
+        let mut schedule = Schedule {
+            witness: Self { partition, generators },
+            checks,
+            first_waiting: vec![NOBODY; generators.class_count],
+            next_waiting: vec![NOBODY; generators.list.len() + 1],
+            woken: Vec::new(),
+            finished: vec![false; generators.list.len()],
+            generated: GeneratedValues::empty(),
+        };
+        for (target, value) in inputs {
+            schedule.set(target, value)?;
+        }
+        schedule.run_all()?;
+        Ok(schedule.witness)
+    }
+
+    #[inline]
+    pub(crate) fn wire(&self, wire: usize, row: usize) -> F {
+        self.partition.values[self.generators.classes[row * self.partition.num_wires + wire]].unwrap_or(F::ZERO)
+    }
+
+    pub(crate) fn public_inputs(&self) -> Vec<F> {
+        let value = |&target| self.partition.try_get_target(target).unwrap_or(F::ZERO);
+        self.generators.public_inputs.iter().map(value).collect()
+    }
+
+    fn class(&self, target: Target) -> Result<usize, Error> {
+        let class = self.generators.classes.get(target.index(self.partition.num_wires, self.partition.degree));
+        class.copied().ok_or_else(|| Error::Unsatisfied(format!("{target:?} is not part of the circuit")))
+    }
+}
+
+impl Drop for Witness<'_> {
+    fn drop(&mut self) {
+        self.partition.values.clear();
+        self.partition.values.spare_capacity_mut().zeroize();
+    }
+}
+
+/// Waiting lists name a generator by its index plus one.
+const NOBODY: u32 = 0;
+
+struct Schedule<'a> {
+    witness: Witness<'a>,
+    checks: Checks,
+    /// For each class, the head of a linked list of the generators that wait for it.
+    first_waiting: Vec<u32>,
+    next_waiting: Vec<u32>,
+    woken: Vec<usize>,
+    finished: Vec<bool>,
+    generated: GeneratedValues<F>,
+}
+
+impl Schedule<'_> {
+    fn run_all(&mut self) -> Result<(), Error> {
+        let generators = &self.witness.generators.list;
+        let mut unfinished = generators.len();
+        // One sweep is enough unless a generator can finish without all that it watches.
+        while unfinished > 0 {
+            self.first_waiting.fill(NOBODY);
+            for index in 0..generators.len() {
+                self.woken.push(index);
+                while let Some(index) = self.woken.pop() {
+                    self.attempt(index)?;
+                }
+            }
+            let before = unfinished;
+            unfinished = self.finished.iter().filter(|&&finished| !finished).count();
+            if unfinished == before {
+                break;
+            }
+        }
+        match self.finished.iter().position(|&finished| !finished) {
+            Some(stuck) if self.checks == Checks::Refuse => Err(Error::Unsatisfied(format!(
+                "an input is missing or out of range, so {} and {} more generators could not run",
+                generators[stuck].0.id(),
+                unfinished - 1
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn attempt(&mut self, index: usize) -> Result<(), Error> {
+        if self.finished[index] {
+            return Ok(());
+        }
+        let generator = &self.witness.generators.list[index].0;
+        // Some generators panic on a false statement, for instance on a division by zero.
+        let outcome = catch_unwind(AssertUnwindSafe(|| generator.run(&self.witness.partition, &mut self.generated)));
+        if outcome.is_err() && self.checks == Checks::Refuse {
+            return Err(Error::Unsatisfied(format!("{} found no value", generator.id())));
+        }
+        self.finished[index] = outcome.unwrap_or(true);
+        for position in 0..self.generated.target_values.len() {
+            let (target, value) = self.generated.target_values[position];
+            self.set(target, value)?;
+        }
+        self.generated.target_values.clear();
+        if !self.finished[index]
+            && let Some(missing) =
+                generator.watch_list().into_iter().find(|&input| !self.witness.partition.contains(input))
+        {
+            let head = &mut self.first_waiting[self.witness.class(missing)?];
+            self.next_waiting[index + 1] = std::mem::replace(head, index as u32 + 1);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn set(&mut self, target: Target, value: F) -> Result<(), Error> {
+        let class = self.witness.class(target)?;
+        match &mut self.witness.partition.values[class] {
+            Some(first) if *first != value && self.checks == Checks::Refuse => {
+                return Err(Error::Unsatisfied(format!("{target:?} would need two different values")));
+            }
+            Some(_) => {}
+            empty => {
+                *empty = Some(value);
+                let mut waiting = self.first_waiting[class];
+                while waiting != NOBODY {
+                    self.woken.push(waiting as usize - 1);
+                    waiting = self.next_waiting[waiting as usize];
+                }
+            }
+        }
+        Ok(())
+    }
+}
