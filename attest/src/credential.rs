@@ -1,0 +1,141 @@
+//! The manufacturer's signature over a device's future responses (paper, III-B).
+
+use std::ops::Range;
+
+use shoal_proto::store::v1 as proto;
+
+use crate::backend::Backend;
+use crate::format::{concatenated, fixed, required};
+use crate::hashing::{Domain, NUMBER_BITS, Word, hash};
+use crate::merkle::{Shape, Tree};
+use crate::round::Challenge;
+use crate::{Digest, Error, Fleet, Result, Secret};
+
+/// The most rounds that one credential covers.
+pub const MAX_ROUNDS: u64 = Shape::RESPONSES.capacity() as u64;
+
+/// A commitment to one round's response, cut to 128 bits (paper, V-D). Forging one takes a second preimage, and the
+/// serial and round inside keep one search from serving many leaves.
+pub type Leaf = [u8; 16];
+
+/// A device's identity for life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeviceId {
+    pub manufacturer: u32,
+    pub serial: u64,
+}
+
+impl DeviceId {
+    pub const SERIAL_LIMIT: u64 = 1 << NUMBER_BITS;
+
+    /// Serials are random, so that a revocation list tells nothing of when or how many devices were made.
+    pub fn random(manufacturer: u32) -> Self {
+        Self { manufacturer, serial: rand::random_range(0..Self::SERIAL_LIMIT) }
+    }
+
+    pub(crate) fn from_proto(proto::DeviceId { manufacturer, serial }: proto::DeviceId) -> Result<Self> {
+        if serial >= Self::SERIAL_LIMIT {
+            return Err(Error::malformed(format!("a serial has more than {NUMBER_BITS} bits")));
+        }
+        Ok(Self { manufacturer, serial })
+    }
+
+    pub(crate) fn to_proto(&self) -> proto::DeviceId {
+        proto::DeviceId { manufacturer: self.manufacturer, serial: self.serial }
+    }
+
+    /// The leaves for consecutive rounds from `first_round`, given each round's challenge and response.
+    pub fn leaves(
+        self,
+        backend: &dyn Backend,
+        first_round: u64,
+        exchanges: impl IntoIterator<Item = (Challenge, [u8; 32])>,
+    ) -> Vec<Leaf> {
+        let words = |(round, (challenge, response))| {
+            let [manufacturer, serial, round] = [self.manufacturer.into(), self.serial, round].map(Word::Number);
+            [manufacturer, serial, round, Word::Block(challenge), Word::Block(response)]
+        };
+        let words: Vec<Word> = (first_round..).zip(exchanges).flat_map(words).collect();
+        let digests = backend.hash_each(Domain::ResponseLeaf, 5, &words);
+        digests.iter().map(|digest| std::array::from_fn(|index| digest[index])).collect()
+    }
+}
+
+/// What the manufacturer signs, together with the fleet id.
+#[derive(Clone)]
+pub struct Claims {
+    pub device: DeviceId,
+    pub firmware_version: u32,
+    pub first_round: u64,
+    pub response_root: Digest,
+    pub tag_key_commitment: Digest,
+}
+
+impl Claims {
+    pub fn digest(&self, fleet: &Fleet) -> Digest {
+        let words = [
+            Word::Block(*fleet.id()),
+            Word::Number(self.device.manufacturer.into()),
+            Word::Number(self.device.serial),
+            Word::Number(self.firmware_version.into()),
+            Word::Number(self.first_round),
+            Word::Block(self.response_root),
+            Word::Block(self.tag_key_commitment),
+        ];
+        hash(fleet.backend(), Domain::Credential, &words)
+    }
+}
+
+#[derive(Clone)]
+pub struct Credential {
+    pub claims: Claims,
+    pub manufacturer_key: Vec<u8>,
+    pub signature: Vec<u8>,
+    pub leaves: Vec<Leaf>,
+}
+
+impl Credential {
+    pub fn rounds(&self) -> Range<u64> {
+        self.claims.first_round..self.claims.first_round + self.leaves.len() as u64
+    }
+
+    /// Whether `response` is the one that approved firmware gives to this challenge in this round.
+    pub fn expects(&self, backend: &dyn Backend, round: u64, challenge: &Challenge, response: &Secret) -> bool {
+        let leaf = self.claims.device.leaves(backend, round, [(*challenge, *response.expose())])[0];
+        self.rounds().contains(&round) && self.leaves[(round - self.claims.first_round) as usize] == leaf
+    }
+
+    pub(crate) fn from_proto(credential: proto::Credential) -> Result<Self> {
+        let leaves = concatenated(&credential.leaves, "credential's leaves")?;
+        if !(1..=MAX_ROUNDS).contains(&(leaves.len() as u64)) || credential.first_round >> NUMBER_BITS != 0 {
+            return Err(Error::malformed("the credential's rounds are out of range"));
+        }
+        let claims = Claims {
+            device: DeviceId::from_proto(required(credential.device, "credential's serial")?)?,
+            firmware_version: credential.firmware_version,
+            first_round: credential.first_round,
+            response_root: fixed(&credential.response_root, "response root")?,
+            tag_key_commitment: fixed(&credential.tag_key_commitment, "tag key's commitment")?,
+        };
+        Ok(Self { claims, manufacturer_key: credential.manufacturer_key, signature: credential.signature, leaves })
+    }
+
+    pub(crate) fn to_proto(&self) -> proto::Credential {
+        proto::Credential {
+            device: Some(self.claims.device.to_proto()),
+            firmware_version: self.claims.firmware_version,
+            first_round: self.claims.first_round,
+            response_root: self.claims.response_root.into(),
+            tag_key_commitment: self.claims.tag_key_commitment.into(),
+            manufacturer_key: self.manufacturer_key.clone(),
+            signature: self.signature.clone(),
+            leaves: self.leaves.as_flattened().into(),
+        }
+    }
+}
+
+/// The tree over a credential's leaves, each padded with zeros to a digest.
+pub fn response_tree(backend: &dyn Backend, leaves: &[Leaf]) -> Tree {
+    let padded = |leaf: &Leaf| std::array::from_fn(|index| leaf.get(index).copied().unwrap_or(0));
+    Tree::new(backend, Shape::RESPONSES, leaves.iter().map(padded).collect())
+}

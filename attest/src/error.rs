@@ -1,0 +1,56 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Failures, sorted by cause. No message holds a secret or a tag.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    /// Input that cannot be decoded, or is of another version or past a limit.
+    #[error("{0}")]
+    Malformed(String),
+    /// Input that decodes, but fails a security check.
+    #[error("{0}")]
+    Invalid(String),
+    /// A request that cannot be carried out as it was made.
+    #[error("{0}")]
+    Usage(String),
+    /// The device has no honest proof to give for this round.
+    #[error("this device cannot attest: {0}")]
+    CannotAttest(String),
+    /// The trusted component gave no answer; it may give one later.
+    #[error("the trusted component at {} gave no response: {reason}", socket.display())]
+    Component { socket: PathBuf, reason: String },
+    #[error("the prover failed: {0}")]
+    Prover(String),
+}
+
+impl Error {
+    pub fn malformed(reason: impl Into<String>) -> Self {
+        Self::Malformed(reason.into())
+    }
+
+    pub fn invalid(reason: impl Into<String>) -> Self {
+        Self::Invalid(reason.into())
+    }
+
+    pub fn usage(reason: impl Into<String>) -> Self {
+        Self::Usage(reason.into())
+    }
+
+    /// For `map_err`: says which file an operation failed on.
+    pub fn io(path: &Path) -> impl Fn(io::Error) -> Self {
+        |cause| Self::Io { path: path.to_owned(), cause }
+    }
+
+    /// Says which file the bad input came from.
+    pub fn in_file(self, path: &Path) -> Self {
+        match self {
+            Self::Malformed(reason) => Self::Malformed(format!("{}: {reason}", path.display())),
+            Self::Invalid(reason) => Self::Invalid(format!("{}: {reason}", path.display())),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! What everybody knows about a fleet: the contents of `fleet.pub`.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use crate::backend::{Backend, BackendKind};
+use crate::hashing::sha256;
+use crate::{Digest, Error, PublicKey, Result, files, format};
+
+pub(crate) const HEADING: &str = "# A Shoal fleet's public file.";
+
+const MAX_PERIOD: Duration = Duration::from_secs(366 * 24 * 3600);
+
+/// When rounds are current. Round 1 begins at the start, and each lasts one period.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    start_second: i64,
+    period_seconds: u64,
+}
+
+impl Schedule {
+    pub fn new(start: Timestamp, period: Duration) -> Result<Self> {
+        if period.is_zero() || period.subsec_nanos() != 0 || period > MAX_PERIOD {
+            return Err(Error::usage("the period must be a whole number of seconds, from one second to 366 days"));
+        }
+        Ok(Self { start_second: start.as_second(), period_seconds: period.as_secs() })
+    }
+
+    pub fn period(&self) -> Duration {
+        Duration::from_secs(self.period_seconds)
+    }
+
+    /// The round that is current at `time`, or 0 before the first.
+    pub fn round_at(&self, time: Timestamp) -> u64 {
+        u64::try_from(time.as_second() - self.start_second).map_or(0, |elapsed| elapsed / self.period_seconds + 1)
+    }
+
+    pub fn start_of(&self, round: u64) -> Timestamp {
+        let offset = round.saturating_sub(1).saturating_mul(self.period_seconds);
+        Timestamp::from_second(self.start_second.saturating_add_unsigned(offset)).unwrap_or(Timestamp::MAX)
+    }
+
+    pub fn end_of(&self, round: u64) -> Timestamp {
+        self.start_of(round.saturating_add(1))
+    }
+
+    /// How many rounds it takes to cover `span`.
+    pub fn rounds_in(&self, span: Duration) -> u64 {
+        span.as_secs().div_ceil(self.period_seconds)
+    }
+}
+
+/// The contents of `fleet.pub`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FleetInfo {
+    /// A hash of the other fields, so that no signature of the fleet holds under changed ones.
+    id: Digest,
+    backend: BackendKind,
+    schedule: Schedule,
+    operator_key: PublicKey,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+struct PublicFile {
+    #[serde(rename = "format")]
+    _format: u16,
+    #[serde(with = "hex")]
+    id: Digest,
+    backend: BackendKind,
+    start: Timestamp,
+    period_seconds: u64,
+    #[serde(with = "hex")]
+    operator_key: PublicKey,
+}
+
+impl FleetInfo {
+    pub(crate) fn new(backend: BackendKind, schedule: Schedule, operator_key: PublicKey) -> Self {
+        let (start, period) = (schedule.start_second.to_be_bytes(), schedule.period_seconds.to_be_bytes());
+        let id = sha256("fleet id", &[&operator_key, &start, &period, backend.name().as_bytes()]);
+        Self { id, backend, schedule, operator_key }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let file: PublicFile = files::read_toml(path)?;
+        Schedule::new(file.start, Duration::from_secs(file.period_seconds))
+            .map(|schedule| Self::new(file.backend, schedule, file.operator_key))
+            .ok()
+            .filter(|info| info.id == file.id)
+            .ok_or_else(|| Error::malformed("the file was altered: its id does not match its contents").in_file(path))
+    }
+
+    pub fn backend(&self) -> BackendKind {
+        self.backend
+    }
+
+    fn to_toml(&self) -> String {
+        format!(
+            "{HEADING} It holds no secret, and is all that a verifier needs. Do not edit it.\n\
+             format = {}\nid = \"{}\"\nbackend = \"{}\"\nstart = \"{}\"\nperiod-seconds = {}\noperator-key = \"{}\"\n",
+            format::VERSION,
+            hex::encode(self.id),
+            self.backend.name(),
+            self.schedule.start_of(1),
+            self.schedule.period_seconds,
+            hex::encode(self.operator_key),
+        )
+    }
+}
+
+/// A fleet's public facts together with its back end. Cheap to clone.
+#[derive(Clone)]
+pub struct Fleet {
+    info: FleetInfo,
+    backend: Arc<dyn Backend>,
+}
+
+impl Fleet {
+    /// The name of the public file, in every folder that Shoal writes.
+    pub const FILE: &str = "fleet.pub";
+
+    pub fn new(info: FleetInfo, backend: Arc<dyn Backend>) -> Self {
+        assert_eq!(info.backend, backend.kind(), "a fleet is opened with the back end that it names");
+        Self { info, backend }
+    }
+
+    pub fn info(&self) -> &FleetInfo {
+        &self.info
+    }
+
+    pub fn id(&self) -> &Digest {
+        &self.info.id
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.info.schedule
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub(crate) fn operator_key(&self) -> &PublicKey {
+        &self.info.operator_key
+    }
+
+    pub(crate) fn write_into(&self, folder: &Path) -> Result<()> {
+        files::create(&folder.join(Self::FILE), self.info.to_toml().as_bytes(), files::Access::Everyone)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounds_cover_time_without_gaps() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let schedule = Schedule::new(at(1000), Duration::from_secs(60)).unwrap();
+        assert_eq!([999, 1000, 1059, 1060].map(|second| schedule.round_at(at(second))), [0, 1, 1, 2]);
+        assert_eq!((schedule.start_of(2), schedule.end_of(2)), (at(1060), at(1120)));
+        assert_eq!(schedule.end_of(u64::MAX), Timestamp::MAX);
+    }
+}
