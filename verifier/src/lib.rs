@@ -1,1 +1,10 @@
 //! Appraisal of bundles, their history, and the gRPC service.
+
+pub mod appraisal;
+pub mod history;
+pub mod server;
+pub mod service;
+mod verdict;
+pub mod workers;
+
+pub use verdict::{Verdict, verdict_name, verdict_of};
