@@ -1,0 +1,150 @@
+//! Reading snarkjs' three JSON files.
+
+use ark_ec::short_weierstrass::{Affine, SWCurveConfig};
+use ark_ff::{Field, One, PrimeField, Zero};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::decode::{self, DecodedKey, DecodedProof, Flaw, in_subgroup, trim_text};
+use crate::engine::{Engine, pairing};
+use crate::error::{InField, check_limit};
+use crate::{Curve, Error, MAX_INPUTS};
+
+/// `vk_alphabeta_12` is left out: snarkjs does not read it either, and it follows from alpha and beta.
+#[derive(Deserialize)]
+pub(crate) struct KeyFile {
+    protocol: Value,
+    curve: Value,
+    #[serde(rename = "nPublic")]
+    input_count: Option<Value>,
+    vk_alpha_1: Value,
+    vk_beta_2: Value,
+    vk_gamma_2: Value,
+    vk_delta_2: Value,
+    #[serde(rename = "IC")]
+    points: Value,
+}
+
+#[derive(Deserialize)]
+struct ProofFile {
+    protocol: Option<Value>,
+    curve: Option<Value>,
+    pi_a: Value,
+    pi_b: Value,
+    pi_c: Value,
+}
+
+impl KeyFile {
+    pub fn parse(file: &[u8]) -> Result<Self, Error> {
+        let key: Self = parse_object(file, "key")?;
+        check_protocol(&key.protocol).in_field("key.protocol")?;
+        Ok(key)
+    }
+
+    pub fn curve(&self) -> Result<Curve, Error> {
+        curve(&self.curve).in_field("key.curve")
+    }
+
+    pub fn decode<E: Engine>(&self) -> Result<DecodedKey<E>, Error> {
+        let points = self.points.as_array().filter(|points| !points.is_empty());
+        let points = points.ok_or("is not a list of one or more points").in_field("key.IC")?;
+        let input_count = points.len() - 1;
+        check_limit("key", input_count, MAX_INPUTS, "public inputs")?;
+        if self.input_count.as_ref().is_some_and(|count| *count != input_count) {
+            return Err(Error::malformed(
+                "key.nPublic",
+                format_args!("is not the integer {input_count}, which IC implies"),
+            ));
+        }
+        let alpha = point(&self.vk_alpha_1).and_then(in_subgroup).in_field("key.vk_alpha_1")?;
+        let beta = point(&self.vk_beta_2).and_then(in_subgroup).in_field("key.vk_beta_2")?;
+        let input_point =
+            |index: usize| point(&points[index]).and_then(in_subgroup).in_field(format_args!("key.IC[{index}]"));
+        Ok(DecodedKey {
+            alpha_and_beta: Some((alpha, beta)),
+            alpha_beta_pairing: pairing::<E>(alpha, beta),
+            gamma: point(&self.vk_gamma_2).and_then(in_subgroup).in_field("key.vk_gamma_2")?,
+            delta: point(&self.vk_delta_2).and_then(in_subgroup).in_field("key.vk_delta_2")?,
+            constant_term: input_point(0)?,
+            input_points: (1..points.len()).map(input_point).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+pub(crate) fn read_proof<E: Engine>(file: &[u8]) -> Result<DecodedProof<E>, Error> {
+    let proof: ProofFile = parse_object(file, "proof")?;
+    proof.protocol.as_ref().map_or(Ok(()), check_protocol).in_field("proof.protocol")?;
+    let named = proof.curve.as_ref().map_or(Ok(E::CURVE), curve).in_field("proof.curve")?;
+    if named != E::CURVE {
+        return Err(Error::malformed("proof.curve", format_args!("is {named}, but the key is on {}", E::CURVE)));
+    }
+    let names = ["proof.pi_a", "proof.pi_b", "proof.pi_c"];
+    DecodedProof::new(
+        point(&proof.pi_a).in_field(names[0])?,
+        point(&proof.pi_b).in_field(names[1])?,
+        point(&proof.pi_c).in_field(names[2])?,
+        names,
+    )
+}
+
+/// Reads a list of exactly `count` public inputs.
+pub(crate) fn read_inputs<Scalar: PrimeField>(file: &[u8], count: usize) -> Result<Vec<Scalar>, Error> {
+    let inputs: Value = serde_json::from_slice(trim_text(file)).map_err(not_json).in_field("public")?;
+    let inputs = inputs.as_array().ok_or("is not a JSON list of decimal strings").in_field("public")?;
+    if inputs.len() != count {
+        return Err(Error::malformed("public", format_args!("has {} inputs, but the key takes {count}", inputs.len())));
+    }
+    let input = |value: &Value| match (value.as_str(), value.as_u64()) {
+        (Some(text), _) => decode::scalar(decode::integer_from_decimal(text)?),
+        (_, Some(number)) => Ok(number.into()),
+        _ => Err(Flaw::Shape("a decimal number in quotes")),
+    };
+    inputs.iter().enumerate().map(|(index, value)| input(value).in_field(format_args!("public[{index}]"))).collect()
+}
+
+fn parse_object<File: DeserializeOwned>(file: &[u8], name: &str) -> Result<File, Error> {
+    let text = trim_text(file);
+    if !text.starts_with(b"{") {
+        return Err(Error::malformed(name, "is not a JSON object, as it must be with a snarkjs key"));
+    }
+    serde_json::from_slice(text)
+        .map_err(|error| if error.is_data() { format!("{error}, for Groth16") } else { not_json(error) })
+        .in_field(name)
+}
+
+fn not_json(error: serde_json::Error) -> String {
+    format!("is not valid JSON: {error}")
+}
+
+fn check_protocol(name: &Value) -> Result<(), Flaw> {
+    if name == "groth16" { Ok(()) } else { Err(Flaw::Shape("\"groth16\"")) }
+}
+
+fn curve(name: &Value) -> Result<Curve, Flaw> {
+    match name.as_str() {
+        Some("bn128") => Ok(Curve::Bn128),
+        Some("bls12381") => Ok(Curve::Bls12_381),
+        _ => Err(Flaw::Shape("\"bn128\" or \"bls12381\"")),
+    }
+}
+
+fn point<P: SWCurveConfig>(value: &Value) -> Result<Affine<P>, Flaw> {
+    let Some([x, y, z]) = value.as_array().map(Vec::as_slice) else {
+        return Err(Flaw::Shape("a list of three coordinates"));
+    };
+    match (coordinate(x)?, coordinate(y)?, coordinate::<P::BaseField>(z)?) {
+        (x, y, z) if z.is_one() => decode::finite_point(x, y),
+        (_, _, z) if z.is_zero() => Ok(Affine::identity()),
+        _ => Err(Flaw::Shape("affine: its third coordinate must be 1, or 0 for infinity")),
+    }
+}
+
+fn coordinate<F: Field>(value: &Value) -> Result<F, Flaw> {
+    let numbers = match value {
+        Value::Array(numbers) if F::extension_degree() > 1 => numbers.as_slice(),
+        number => std::slice::from_ref(number),
+    };
+    let numbers = numbers.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
+    decode::element_from_decimals(&numbers.ok_or(Flaw::Shape("made of decimal strings"))?)
+}

@@ -1,0 +1,9 @@
+//! The library's tests, through its public interface.
+
+mod batches;
+mod fixture;
+mod formats;
+mod mutation;
+mod refusals;
+mod snarkjs;
+mod vectors;
