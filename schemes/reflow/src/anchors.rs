@@ -1,0 +1,172 @@
+//! Keys and identities that the caller supplies. Each is decoded and checked once, and can be shared between threads.
+
+use blstrs::{G1Affine, G2Affine};
+
+use crate::curve::{finite_sum, first_repeat};
+use crate::encoding::{CompressedPair, Encoded, decode_all};
+use crate::error::check_limit;
+use crate::json::{Node, Shape, printable};
+use crate::{Error, Identity, MAX_LIST};
+
+/// One or more credential issuers, who act as one.
+#[derive(Clone, Debug)]
+pub struct Issuers {
+    pub(crate) alpha: G2Affine,
+    pub(crate) beta: G2Affine,
+    names: Vec<String>,
+}
+
+/// A participant's public key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicKey(pub(crate) G2Affine);
+
+/// The public keys of everyone who is to sign a seal.
+#[derive(Clone, Debug)]
+pub struct Participants {
+    pub(crate) keys: Vec<G2Affine>,
+    pub(crate) sum: G2Affine,
+}
+
+/// The key of a seal or a passport, as its maker recorded it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SealKey(pub(crate) G2Affine);
+
+/// A list of identities, such as a passport's parents and creator.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identities(pub Vec<Identity>);
+
+impl Issuers {
+    /// Sums every `issuer_public_key` in the files, at the top or under an owner's name, in either form.
+    pub fn from_files(files: &[impl AsRef<[u8]>]) -> Result<Self, Error> {
+        let found = from_each(files, "issuer", find_issuers)?;
+        let keys = decode_all(&found, |(_, key)| match key.shape() {
+            Shape::Text => key.value().map(|CompressedPair(pair)| pair),
+            _ => key.object().and_then(|key| Ok([key.field("alpha")?.value()?, key.field("beta")?.value()?])),
+        })?;
+        if let Some(index) = first_repeat(keys.iter().map(|[alpha, _]| alpha)) {
+            return Err(found[index].1.error("repeats an earlier issuer"));
+        }
+        let sum = |part: usize| {
+            finite_sum(keys.iter().map(|key| key[part]))
+                .ok_or_else(|| Error::Invalid("the issuers' keys cancel out".into()))
+        };
+        let names = found.into_iter().map(|(name, _)| name.unwrap_or_else(|| "(unnamed)".into())).collect();
+        Ok(Self { alpha: sum(0)?, beta: sum(1)?, names })
+    }
+
+    /// The owners' names in the files, one for each key that was summed. They are labels, and prove nothing.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+}
+
+impl PublicKey {
+    /// Reads a file with one `reflow_public_key`.
+    pub fn from_json(file: &[u8]) -> Result<Self, Error> {
+        Node::parse(file, "signer")?.find("reflow_public_key")?.value().map(Self)
+    }
+}
+
+impl Participants {
+    /// Reads files that each hold a `reflow_public_key`, an array of keys, or an object from names to keys.
+    pub fn from_files(files: &[impl AsRef<[u8]>]) -> Result<Self, Error> {
+        let found = from_each(files, "participants", |root| gather(root, &["reflow_public_key"]))?;
+        let keys: Vec<G2Affine> = decode_all(&found, Node::value)?;
+        if let Some(index) = first_repeat(&keys) {
+            return Err(found[index].error("repeats an earlier key"));
+        }
+        let sum = finite_sum(keys.iter().copied());
+        Ok(Self { keys, sum: sum.ok_or_else(|| Error::Invalid("the participants' keys cancel out".into()))? })
+    }
+
+    pub fn count(&self) -> usize {
+        self.keys.len()
+    }
+}
+
+impl SealKey {
+    /// Takes the key from the maker's own copy of a `reflow_seal` or `material_passport`, or from a bare `verifier`.
+    pub fn from_json(file: &[u8]) -> Result<Self, Error> {
+        let root = Node::parse(file, "seal key")?;
+        match root.find_any(&["reflow_seal", "material_passport", "verifier"])? {
+            ("reflow_seal", seal) => seal.object()?.field("verifier")?.value(),
+            ("material_passport", passport) => passport.object()?.field("seal")?.object()?.field("verifier")?.value(),
+            (_, key) => key.value(),
+        }
+        .map(Self)
+    }
+}
+
+impl Identities {
+    /// Reads files that each hold a `reflow_identity` or an array of identities. A `material_passport` stands for
+    /// its fingerprints: its parents and its creator.
+    pub fn from_files(files: &[impl AsRef<[u8]>]) -> Result<Self, Error> {
+        let keys = ["material_passport", "seal", "fingerprints", "reflow_identity"];
+        let found = from_each(files, "identities", |root| gather(root, &keys))?;
+        decode_all(&found, |node| node.value::<G1Affine>().map(Identity)).map(Self)
+    }
+
+    /// Whether these are the same as `points`, in any order.
+    pub(crate) fn matches(&self, points: &[G1Affine]) -> bool {
+        let sorted = |mut encoded: Vec<Vec<u8>>| {
+            encoded.sort();
+            encoded
+        };
+        sorted(self.0.iter().map(|identity| identity.0.encode()).collect())
+            == sorted(points.iter().map(Encoded::encode).collect())
+    }
+}
+
+/// Each issuer's name and key. Zenroom puts the name outside `issuer_public_key`, or inside once it has loaded several.
+fn find_issuers<'a>(root: &Node<'a>) -> Result<Vec<(Option<String>, Node<'a>)>, Error> {
+    let mut issuers = Vec::new();
+    for (owner, key) in root.find_all("issuer_public_key")? {
+        match key.object().ok().filter(|key| key.get("alpha").or(key.get("beta")).is_none()) {
+            Some(named) => issuers.extend(named.members.into_iter().map(|(name, key)| (Some(printable(&name)), key))),
+            None => issuers.push((owner, key)),
+        }
+    }
+    if issuers.is_empty() {
+        return Err(root.error("has no issuer_public_key"));
+    }
+    Ok(issuers)
+}
+
+/// Joins what `find` finds in each file into one list, which is neither empty nor too long.
+fn from_each<'a, T>(
+    files: &'a [impl AsRef<[u8]>],
+    name: &str,
+    find: impl Fn(&Node<'a>) -> Result<Vec<T>, Error>,
+) -> Result<Vec<T>, Error> {
+    let mut found = Vec::new();
+    for (index, file) in files.iter().enumerate() {
+        let numbered = if files.len() == 1 { name.into() } else { format!("{name} {}", index + 1) };
+        found.extend(find(&Node::parse(file.as_ref(), &numbered)?)?);
+        check_limit(name, found.len(), MAX_LIST, "entries")?;
+    }
+    if found.is_empty() {
+        return Err(Error::malformed(name, "is missing or empty"));
+    }
+    Ok(found)
+}
+
+/// The leaves under `node`. Of an object that has one of `keys`, only that member counts.
+fn gather<'a>(node: &Node<'a>, keys: &[&str]) -> Result<Vec<Node<'a>>, Error> {
+    let mut leaves = Vec::new();
+    let mut descend = |child: &Node<'a>| {
+        leaves.extend(gather(child, keys)?);
+        check_limit(node.path(), leaves.len(), MAX_LIST, "entries or more")
+    };
+    match node.shape() {
+        Shape::Array => node.items()?.try_for_each(|item| descend(&item))?,
+        Shape::Object => {
+            let object = node.object()?;
+            match keys.iter().find_map(|key| object.get(key)) {
+                Some(member) => descend(member)?,
+                None => object.members.iter().try_for_each(|(_, member)| descend(member))?,
+            }
+        }
+        _ => leaves.push(node.clone()),
+    }
+    Ok(leaves)
+}
