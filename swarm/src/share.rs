@@ -1,0 +1,174 @@
+//! Spreads the result. Nodes offer each part that enters their result to all neighbours, and fetch the parts
+//! that they lack, from one neighbour at first and from the others if it is slow.
+
+use std::collections::BTreeMap;
+
+use crate::api::{DropReason, Role};
+use crate::archive::Archive;
+use crate::link::{Io, Link, Rate};
+use crate::message::{MAX_OFFER, Message};
+use crate::selection::{Insertion, Part, Selection};
+use crate::tags::{Bundle, PartId};
+
+/// Parts that may be on their way over one link, or awaiting their verdict.
+const FETCH_WINDOW: usize = 16;
+/// Offers remembered for one link. At 130 KB a bundle, a result with this many parts is 2 GB.
+const MAX_OFFERED: usize = 16_384;
+
+pub(crate) struct Share<B> {
+    pub selection: Selection<B>,
+    /// Rises with each change of the result.
+    pub version: u64,
+    /// Rises when tags drop out of the result.
+    pub holes: u64,
+    /// How many copies of each part are on their way or being verified.
+    fetching: BTreeMap<PartId, usize>,
+}
+
+/// Where a part of the result came from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Source<P> {
+    Here,
+    Neighbour(P),
+}
+
+impl<B: Bundle> Share<B> {
+    pub fn new() -> Self {
+        Self { selection: Selection::new(), version: 0, holes: 0, fetching: BTreeMap::new() }
+    }
+
+    pub fn is_fetching(&self) -> bool {
+        !self.fetching.is_empty()
+    }
+
+    /// Puts a verified bundle in the result, if it belongs there. An observer passes on only its own.
+    pub fn publish<P: Ord + Copy>(&mut self, io: &mut Io<P, B>, part: &Part<B>, source: Source<P>) {
+        let insertion = self.selection.insert(part);
+        let offer = insertion != Insertion::Refused && (source == Source::Here || io.config.role != Role::Observer);
+        for link in &mut io.links {
+            let traffic = &mut link.traffic;
+            let has_it = forget(&mut traffic.offered, &part.id) || traffic.asked.contains(&part.id);
+            if offer && !has_it && source != Source::Neighbour(link.peer) {
+                traffic.to_offer.push(part.id);
+            }
+            // Parts that lost to a displaced one were not kept, and may be needed now.
+            traffic.must_ask_again |= insertion == Insertion::LeftHoles;
+        }
+        self.version += u64::from(insertion != Insertion::Refused);
+        self.holes += u64::from(insertion == Insertion::LeftHoles);
+    }
+
+    /// Forgets all offers of a part that the result has no place for.
+    pub fn decline<P>(io: &mut Io<P, B>, id: &PartId) {
+        for link in &mut io.links {
+            forget(&mut link.traffic.offered, id);
+        }
+    }
+
+    pub fn offer_all<P: Ord + Copy>(&self, io: &mut Io<P, B>, link: usize, archive: &Archive<P, B>) {
+        let relays = io.config.role != Role::Observer;
+        let ids = self.selection.parts().iter().map(|part| part.id);
+        io.links[link].traffic.to_offer = ids.filter(|id| relays || archive.contains(id)).collect();
+    }
+
+    pub fn handle_offer<P>(&self, link: &mut Link<P>, ids: Vec<PartId>) -> Result<(), DropReason> {
+        let traffic = &mut link.traffic;
+        for id in ids.into_iter().filter(|id| self.selection.get(id).is_none()) {
+            traffic.offered.entry(id).or_default();
+        }
+        if traffic.offered.len() > MAX_OFFERED { Err(DropReason::Flooding) } else { Ok(()) }
+    }
+
+    pub fn handle_want<P: Ord + Copy>(&self, io: &mut Io<P, B>, link: usize, id: PartId) -> Result<(), DropReason> {
+        let Link { peer, traffic, .. } = &mut io.links[link];
+        traffic.credit =
+            traffic.credit.checked_sub(1).ok_or(DropReason::Breach("it asked for more than was offered"))?;
+        let peer = *peer;
+        io.send(peer, self.selection.get(&id).map_or(Message::Gone(id), |part| Message::Part(part.bundle.clone())));
+        Ok(())
+    }
+
+    /// Accounts for the answer to a request. The part still counts as on its way until [`Self::fetched`].
+    pub fn answered<P>(link: &mut Link<P>, id: &PartId) -> Result<(), DropReason> {
+        let asked = &mut link.traffic.asked;
+        let index = asked.iter().position(|asked| asked == id);
+        asked.swap_remove(index.ok_or(DropReason::Breach("it sent a part that was not asked for"))?);
+        Ok(())
+    }
+
+    pub fn fetched(&mut self, id: &PartId) {
+        match self.fetching.get_mut(id) {
+            Some(copies) if *copies > 1 => *copies -= 1,
+            _ => drop(forget(&mut self.fetching, id)),
+        }
+    }
+
+    /// Whether everything that this neighbour has offered has been dealt with.
+    pub fn caught_up_with<P>(link: &Link<P>) -> bool {
+        link.traffic.offered.is_empty() && link.traffic.asked.is_empty() && link.traffic.parts_unchecked == 0
+    }
+
+    pub fn advance<P: Ord + Copy>(&mut self, io: &mut Io<P, B>, archive: &Archive<P, B>) {
+        let again = Rate { interval: io.config.patience / 16, burst: 4 };
+        for link in 0..io.links.len() {
+            let traffic = &io.links[link].traffic;
+            if traffic.wants_offers_again && io.reached(traffic.offers_again.ready_at(again)) {
+                let traffic = &mut io.links[link].traffic;
+                traffic.wants_offers_again = false;
+                traffic.offers_again.spend(io.now, again);
+                self.offer_all(io, link, archive);
+            }
+            if !io.links[link].traffic.offered.is_empty() {
+                self.fetch(io, link);
+            }
+        }
+    }
+
+    fn fetch<P: Ord + Copy>(&mut self, io: &mut Io<P, B>, link: usize) {
+        let traffic = &mut io.links[link].traffic;
+        let room = FETCH_WINDOW.saturating_sub(traffic.asked.len() + traffic.parts_unchecked);
+        let mut offered = std::mem::take(&mut traffic.offered);
+        let mut wanted = Vec::new();
+        for (id, waiting_since) in offered.iter_mut().rev() {
+            if wanted.len() == room {
+                break;
+            }
+            // The wait is this link's own, so a neighbour that offers and withholds cannot restart it.
+            if !self.fetching.contains_key(id) || {
+                let since = *waiting_since.get_or_insert(io.now);
+                io.reached(since + io.config.patience / 4)
+            } {
+                wanted.push(*id);
+            }
+        }
+        for id in wanted {
+            forget(&mut offered, &id);
+            *self.fetching.entry(id).or_default() += 1;
+            io.links[link].traffic.asked.push(id);
+            io.send(io.links[link].peer, Message::Want(id));
+        }
+        io.links[link].traffic.offered = offered;
+    }
+}
+
+/// Sends what a link's accounts say is due. It goes before the status, which may refer to it.
+pub(crate) fn flush_offers<P: Ord + Copy, B>(io: &mut Io<P, B>, link: usize) {
+    let Link { peer, traffic, .. } = &mut io.links[link];
+    let (peer, ids) = (*peer, std::mem::take(&mut traffic.to_offer));
+    traffic.credit += ids.len();
+    if std::mem::take(&mut traffic.must_ask_again) {
+        io.send(peer, Message::OfferAgain);
+    }
+    for chunk in ids.chunks(MAX_OFFER) {
+        io.send(peer, Message::Offer(chunk.to_vec()));
+    }
+}
+
+/// Removes an entry, and frees the node that an emptied map would keep for the rest of the round.
+fn forget<V>(map: &mut BTreeMap<PartId, V>, id: &PartId) -> bool {
+    let found = map.remove(id).is_some();
+    if found && map.is_empty() {
+        *map = BTreeMap::new();
+    }
+    found
+}
