@@ -3,21 +3,29 @@
 use std::str::FromStr;
 
 use serde::Deserialize;
+use shoal_proto::store::v1 as proto;
 
 use crate::hashing::{Domain, Word};
 use crate::witness::Witness;
 use crate::{Digest, Error, Result, Secret, Tag};
 
+/// Lies beside `fleet.pub` in the fleet's folder and each device's, for a back end that has one. It is no secret.
+pub const PROVING_KEY_FILE: &str = "proving.key";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum BackendKind {
     Plonky2,
+    Noir,
+    Groth16,
 }
 
 impl BackendKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Plonky2 => "plonky2",
+            Self::Noir => "noir",
+            Self::Groth16 => "groth16",
         }
     }
 }
@@ -26,10 +34,10 @@ impl FromStr for BackendKind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "plonky2" => Ok(Self::Plonky2),
-            _ => Err(Error::usage(format!("this release has no back end named {name:?}; it has plonky2"))),
-        }
+        let found = [Self::Plonky2, Self::Noir, Self::Groth16].into_iter().find(|kind| kind.name() == name);
+        found.ok_or_else(|| {
+            Error::usage(format!("there is no back end named {name:?}: choose plonky2, noir or groth16"))
+        })
     }
 }
 
@@ -48,6 +56,12 @@ pub struct Part {
     pub tags: Vec<Tag>,
 }
 
+impl Part {
+    pub fn to_proto(&self) -> proto::Part {
+        proto::Part { proof: self.proof.clone(), tags: self.tags.as_flattened().into() }
+    }
+}
+
 /// The kinds of proof that a process is going to make.
 #[derive(Clone, Copy, Debug)]
 pub struct Work {
@@ -58,6 +72,21 @@ pub struct Work {
 /// A proof system. `context` is always [`Statement::context`](crate::statement::Statement::context).
 pub trait Backend: Send + Sync {
     fn kind(&self) -> BackendKind;
+
+    /// The verifying key that `fleet.pub` pins, where each fleet has its own.
+    fn fleet_verifying_key(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// The contents of [`PROVING_KEY_FILE`], where each fleet has its own.
+    fn fleet_proving_key(&self) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    /// Whether [`merge`](Self::merge) can work on this machine. If not, bundles are only put side by side.
+    fn can_merge(&self) -> bool {
+        true
+    }
 
     /// Hashes each run of `width` words. All runs have the same sequence of word types.
     fn hash_each(&self, domain: Domain, width: usize, words: &[Word]) -> Vec<Digest>;

@@ -98,11 +98,11 @@ impl Bundle {
         Self::new(first.statement.clone(), parts)
     }
 
-    /// Merges the parts into one proof, reporting each merge to `progress`.
+    /// Merges the parts into one proof where the back end can, reporting each merge to `progress`.
     pub fn merge_parts(&self, mut progress: impl FnMut()) -> Result<Self> {
         let (backend, context) = (self.statement.fleet().backend(), self.statement.context());
         let mut parts = std::collections::VecDeque::from(self.parts.to_vec());
-        while parts.len() > 1 {
+        while parts.len() > 1 && backend.can_merge() {
             let pair: Vec<Part> = parts.drain(..2).collect();
             parts.push_back(Part { proof: backend.merge(context, &pair[0], &pair[1])?, tags: distinct_tags(&pair)? });
             progress();
@@ -159,11 +159,10 @@ impl Bundle {
     }
 
     pub fn to_proto(&self) -> proto::Bundle {
-        let part = |part: &Part| proto::Part { proof: part.proof.clone(), tags: part.tags.as_flattened().into() };
         proto::Bundle {
             round: Some(self.statement.round().signed().clone()),
             context: self.statement.verifier_context().to_owned(),
-            parts: self.parts.iter().map(part).collect(),
+            parts: self.parts.iter().map(Part::to_proto).collect(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::backend::{Backend, BackendKind};
+use crate::backend::{Backend, BackendKind, PROVING_KEY_FILE};
 use crate::hashing::sha256;
 use crate::{Digest, Error, PublicKey, Result, files, format};
 
@@ -62,6 +62,7 @@ pub struct FleetInfo {
     backend: BackendKind,
     schedule: Schedule,
     operator_key: PublicKey,
+    verifying_key: Vec<u8>,
 }
 
 #[derive(Deserialize)]
@@ -76,19 +77,27 @@ struct PublicFile {
     period_seconds: u64,
     #[serde(with = "hex")]
     operator_key: PublicKey,
+    #[serde(with = "hex", default)]
+    verifying_key: Vec<u8>,
 }
 
 impl FleetInfo {
-    pub(crate) fn new(backend: BackendKind, schedule: Schedule, operator_key: PublicKey) -> Self {
+    pub(crate) fn new(
+        backend: BackendKind,
+        schedule: Schedule,
+        operator_key: PublicKey,
+        verifying_key: Vec<u8>,
+    ) -> Self {
         let (start, period) = (schedule.start_second.to_be_bytes(), schedule.period_seconds.to_be_bytes());
-        let id = sha256("fleet id", &[&operator_key, &start, &period, backend.name().as_bytes()]);
-        Self { id, backend, schedule, operator_key }
+        let key_digest = sha256("verifying key", &[&verifying_key]);
+        let id = sha256("fleet id", &[&operator_key, &start, &period, &key_digest, backend.name().as_bytes()]);
+        Self { id, backend, schedule, operator_key, verifying_key }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
         let file: PublicFile = files::read_toml(path)?;
         Schedule::new(file.start, Duration::from_secs(file.period_seconds))
-            .map(|schedule| Self::new(file.backend, schedule, file.operator_key))
+            .map(|schedule| Self::new(file.backend, schedule, file.operator_key, file.verifying_key))
             .ok()
             .filter(|info| info.id == file.id)
             .ok_or_else(|| Error::malformed("the file was altered: its id does not match its contents").in_file(path))
@@ -98,8 +107,13 @@ impl FleetInfo {
         self.backend
     }
 
+    /// Empty, unless the back end has a key for each fleet.
+    pub fn verifying_key(&self) -> &[u8] {
+        &self.verifying_key
+    }
+
     fn to_toml(&self) -> String {
-        format!(
+        let text = format!(
             "{HEADING} It holds no secret, and is all that a verifier needs. Do not edit it.\n\
              format = {}\nid = \"{}\"\nbackend = \"{}\"\nstart = \"{}\"\nperiod-seconds = {}\noperator-key = \"{}\"\n",
             format::VERSION,
@@ -108,7 +122,11 @@ impl FleetInfo {
             self.schedule.start_of(1),
             self.schedule.period_seconds,
             hex::encode(self.operator_key),
-        )
+        );
+        match self.verifying_key.as_slice() {
+            [] => text,
+            key => format!("{text}verifying-key = \"{}\"\n", hex::encode(key)),
+        }
     }
 }
 
@@ -146,6 +164,14 @@ impl Fleet {
 
     pub(crate) fn operator_key(&self) -> &PublicKey {
         &self.info.operator_key
+    }
+
+    /// Writes what a prover needs of the fleet.
+    pub(crate) fn write_with_proving_key_into(&self, folder: &Path) -> Result<()> {
+        if let Some(key) = self.backend.fleet_proving_key()? {
+            files::create(&folder.join(PROVING_KEY_FILE), &key, files::Access::Everyone)?;
+        }
+        self.write_into(folder)
     }
 
     pub(crate) fn write_into(&self, folder: &Path) -> Result<()> {

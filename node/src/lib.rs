@@ -1,1 +1,16 @@
 //! The device daemon, the board and the networked verifier.
+//!
+//! All three are one [`daemon`], which drives the swarm's state machine with real links, proofs and storage. Its
+//! certificate decides what it does besides: a device proves, a board releases rounds, and a verifier only listens.
+
+mod address;
+mod board;
+pub mod config;
+pub mod daemon;
+pub mod local;
+pub mod network;
+mod publish;
+mod store;
+
+pub use address::Address;
+pub use publish::publish;

@@ -1,6 +1,7 @@
 //! Appraisal of bundles, their history, and the gRPC service.
 
 pub mod appraisal;
+pub mod client;
 pub mod history;
 pub mod server;
 pub mod service;

@@ -65,15 +65,9 @@ impl DeviceFolder {
     }
 
     /// Proves this device's attestation, unless it has proved under another message of the same round.
-    pub fn attest(
-        &self,
-        statement: &Arc<Statement>,
-        revocations: &Revocations,
-        respond: impl FnMut(&Challenge, u32) -> Result<Secret>,
-    ) -> Result<Bundle> {
-        let witness = self.witness(statement, revocations, respond)?;
+    pub fn attest(&self, statement: &Arc<Statement>, witness: &Witness) -> Result<Bundle> {
         ledger::admit(&self.path.join(LEDGER_FILE), statement.round())?;
-        Bundle::attest(statement.clone(), &witness)
+        Bundle::attest(statement.clone(), witness)
     }
 
     pub(super) fn install(folder: &Path, tag_key: &Secret, credential: &Credential) -> Result<()> {

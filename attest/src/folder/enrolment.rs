@@ -76,7 +76,7 @@ impl FleetFolder {
                 &manufacturer.window(issue.rounds.clone()),
                 responder(&record.device_key, issue.measurement),
             );
-            self.fleet.write_into(folder.path())?;
+            self.fleet.write_with_proving_key_into(folder.path())?;
             manufacturer.membership.admit_device(&self.fleet, record.network_secret()).write_into(folder.path())?;
             DeviceFolder::install(folder.path(), &record.tag_key, &credential)?;
             SoftwareComponent::install(folder.path(), &record.device_key, &device_paths)?;

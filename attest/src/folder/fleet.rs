@@ -37,12 +37,14 @@ impl FleetFolder {
     pub fn init(path: &Path, backend: Arc<dyn Backend>, schedule: Schedule) -> Result<Self> {
         let new_folder = NewFolder::begin(path)?;
         let keys = OperatorKeys { operator: Secret::random(), board: Secret::random() };
-        let fleet = Fleet::new(FleetInfo::new(backend.kind(), schedule, signing::public_key(&keys.operator)), backend);
+        let operator_key = signing::public_key(&keys.operator);
+        let info = FleetInfo::new(backend.kind(), schedule, operator_key, backend.fleet_verifying_key());
+        let fleet = Fleet::new(info, backend);
         let staged = Self::open(new_folder.path(), fleet.clone());
         for name in [POLICIES, MANUFACTURERS, DEVICES] {
             files::create_folder(&staged.path.join(name))?;
         }
-        fleet.write_into(&staged.path)?;
+        fleet.write_with_proving_key_into(&staged.path)?;
         let (operator_secret, board_secret) = (keys.operator.expose().into(), keys.board.expose().into());
         format::create(&staged.path.join(OPERATOR_FILE), &proto::OperatorKeys { operator_secret, board_secret })?;
 

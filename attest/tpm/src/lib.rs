@@ -1,0 +1,1 @@
+//! A trusted component on a TPM 2.0.

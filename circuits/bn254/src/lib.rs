@@ -1,0 +1,1 @@
+//! The hash and the signature that the Noir and Groth16 back ends share.

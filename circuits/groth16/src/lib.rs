@@ -1,0 +1,1 @@
+//! The Groth16 back end.

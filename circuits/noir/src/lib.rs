@@ -1,0 +1,1 @@
+//! The Noir back end, which proves with Barretenberg.

@@ -1,0 +1,126 @@
+//! Releases each round when it begins, and never sooner.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use shoal_attest::board::Publication;
+use shoal_attest::round::Release;
+use shoal_attest::{Error, Fleet, Result};
+use shoal_proto::store::v1 as proto;
+use shoal_proto::wire::v1::Published;
+
+/// Warn this long before the challenges run out.
+const WINDOW_WARNING: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Board {
+    fleet: Fleet,
+    path: PathBuf,
+    publication: Publication,
+    clock: SteadyClock,
+    /// The newest round that this process has tried to release.
+    attempted: u64,
+}
+
+impl Board {
+    pub fn open(fleet: &Fleet, folder: &Path) -> Result<Self> {
+        let path = folder.join(Publication::FILE);
+        let (publication, clock) =
+            (Publication::read(fleet, &path)?, SteadyClock::new(Timestamp::now(), Instant::now()));
+        Ok(Self { fleet: fleet.clone(), path, publication, clock, attempted: 0 })
+    }
+
+    /// How long until [`poll_release`](Self::poll_release) is worth calling. At most a second, as the clock may be set.
+    pub fn until_next_round(&mut self) -> Duration {
+        let next_start = self.fleet.schedule().start_of(self.attempted + 1);
+        let wait = Duration::try_from(next_start.duration_since(self.now())).unwrap_or_default();
+        wait.clamp(Duration::from_millis(1), Duration::from_secs(1))
+    }
+
+    /// The current round, once.
+    pub fn poll_release(&mut self) -> Option<Release> {
+        let round = self.current_round();
+        if round <= self.attempted {
+            return None;
+        }
+        self.attempted = round;
+        let release =
+            self.publication.release(&self.fleet, round).inspect_err(|cause| tracing::error!("{cause}")).ok()?;
+        let (schedule, last) = (self.fleet.schedule(), self.publication.last_round());
+        if last - round < schedule.rounds_in(WINDOW_WARNING).min(24) {
+            tracing::warn!("the challenges run out at {}: run `shoal fleet publish`", schedule.end_of(last));
+        }
+        Some(release)
+    }
+
+    /// Stores a new publication. A round that is already out keeps its message.
+    pub fn accept(&mut self, publication: proto::Publication) -> Result<Published> {
+        let publication = Publication::from_proto(&self.fleet, publication)?;
+        let (offered, held) = (publication.policy_sequence(), self.publication.policy_sequence());
+        if offered < held {
+            return Err(Error::invalid(format!("policy {offered} is older than the board's policy {held}")));
+        }
+        publication.write(&self.path)?;
+        (self.publication, self.attempted) = (publication, 0);
+        Ok(Published { policy_sequence: offered, last_round: self.publication.last_round() })
+    }
+
+    pub fn last_round(&self) -> u64 {
+        self.publication.last_round()
+    }
+
+    fn current_round(&mut self) -> u64 {
+        let now = self.now();
+        self.fleet.schedule().round_at(now)
+    }
+
+    fn now(&mut self) -> Timestamp {
+        self.clock.read(Timestamp::now(), Instant::now())
+    }
+}
+
+/// The system's clock, held back when it jumps ahead of the time that has really passed since the start.
+struct SteadyClock {
+    started: (Timestamp, Instant),
+    is_holding_back: bool,
+}
+
+impl SteadyClock {
+    /// Steps as small as those of a leap second or a routine correction are followed at once.
+    const TOLERANCE: Duration = Duration::from_secs(2);
+    /// Larger ones are followed at the rate at which NTP slews a clock.
+    const CATCH_UP_RATE: f64 = 1.0005;
+
+    fn new(system: Timestamp, monotonic: Instant) -> Self {
+        Self { started: (system, monotonic), is_holding_back: false }
+    }
+
+    fn read(&mut self, system: Timestamp, monotonic: Instant) -> Timestamp {
+        let passed = (monotonic - self.started.1).mul_f64(Self::CATCH_UP_RATE) + Self::TOLERANCE;
+        let latest_plausible = self.started.0.checked_add(passed).unwrap_or(Timestamp::MAX);
+        let was_holding_back = std::mem::replace(&mut self.is_holding_back, system > latest_plausible);
+        if self.is_holding_back && !was_holding_back {
+            tracing::error!(
+                "the clock jumped ahead to {system}, and is not followed; if it is right, restart the board"
+            );
+        }
+        system.min(latest_plausible)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forward_jump_is_not_followed() {
+        let (at, start) = (|second| Timestamp::from_second(second).unwrap(), Instant::now());
+        let mut clock = SteadyClock::new(at(1000), start);
+        let mut read = |system, passed| clock.read(at(system), start + Duration::from_secs(passed)).as_second();
+        assert_eq!(read(1060, 60), 1060);
+        assert_eq!(read(1071, 70), 1071);
+        assert_eq!(read(900_000, 80), 1082);
+        assert_eq!(read(1090, 90), 1090);
+        assert_eq!(read(500, 100), 500);
+    }
+}

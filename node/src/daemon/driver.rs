@@ -1,0 +1,188 @@
+//! Turns what happens into events of the state machine, and carries out its actions.
+
+use anyhow::Result;
+use prost::Message as _;
+use shoal_attest::PublicKey;
+use shoal_attest::bundle::Bundle;
+use shoal_attest::membership::Role;
+use shoal_proto::store::v1::Publication;
+use shoal_proto::wire::v1::SwarmFrame;
+use shoal_proto::wire::v1::frame::Body;
+use shoal_swarm::{Action, Bundle as _, Event, Message, RoundResult, Verdict};
+use shoal_verifier::service::SwarmRequest;
+
+use super::Daemon;
+use super::handle::Handle;
+use super::jobs::Outcome;
+use super::neighbours::label;
+use crate::network::{self, Link};
+
+impl Daemon {
+    pub(super) fn feed(&mut self, event: Event<PublicKey, Handle>) {
+        self.swarm.handle(self.started.elapsed(), event);
+    }
+
+    pub(super) fn handle_network(&mut self, event: network::Event) {
+        match event {
+            network::Event::Up(link) => self.link_up(link),
+            network::Event::Frame { link, body } => {
+                if let Some(from) = self.neighbours.key_of(link) {
+                    self.handle_frame(from, body);
+                }
+            }
+            network::Event::Down { link, reason } => {
+                if let Some(key) = self.neighbours.key_of(link) {
+                    tracing::info!(neighbour = %label(&key), "a link is down: {reason}");
+                    self.neighbours.remove(&key);
+                }
+            }
+            network::Event::Unreachable { address, reason } => tracing::warn!("no link to {address}: {reason}"),
+        }
+    }
+
+    fn link_up(&mut self, link: Link) {
+        let (peer, role) = (link.member.key, link.member.role);
+        let revocations = self.revocations.as_ref().map(|known| &*known.list);
+        let Some(neighbour) = self.neighbours.admit(link, revocations) else { return };
+        tracing::info!(neighbour = %label(&peer), ?role, "a link is up");
+        match neighbour.swarm_role() {
+            Some(role) => {
+                if let Some(statement) = &self.statement {
+                    self.neighbours.send(&peer, Body::Round(statement.round().signed().clone()));
+                }
+                self.feed(Event::LinkUp { peer, role });
+            }
+            None if role == Role::Operator && self.board.is_some() => {}
+            None => self.neighbours.close(&peer, "a key in that role cannot link to this daemon"),
+        }
+    }
+
+    fn handle_frame(&mut self, from: PublicKey, body: Body) {
+        let is_operator = self.neighbours.get(&from).is_some_and(|other| other.link.member.role == Role::Operator);
+        match (body, is_operator) {
+            (Body::Publication(publication), true) => self.handle_publication(from, publication),
+            (Body::Round(signed), false) => self.handle_round(from, signed),
+            (Body::WantRevocations(digest), false) => self.handle_list_request(from, &digest),
+            (Body::Revocations(list), false) => self.handle_list(from, list),
+            (Body::Swarm(frame), false) => match self.decode_message(&frame) {
+                Ok(message) => self.feed(Event::Message { from, round: frame.round, message }),
+                Err(cause) => self.neighbours.ban(&from, &format!("it sent a bad message: {cause}")),
+            },
+            _ => self.neighbours.ban(&from, "it sent a message that its role does not allow"),
+        }
+    }
+
+    fn decode_message(&self, frame: &SwarmFrame) -> Result<Message<Handle>> {
+        anyhow::ensure!(frame.round <= self.round_number(), "it did not send round {} first", frame.round);
+        let message = shoal_proto::swarm::v1::Message::decode(frame.message.as_slice())?;
+        Ok(Message::from_proto(message, |bytes| Handle::decode(&bytes))?)
+    }
+
+    fn handle_publication(&mut self, from: PublicKey, publication: Publication) {
+        match self.board.as_mut().map(|board| board.accept(publication)) {
+            Some(Ok(published)) => {
+                tracing::info!(policy = published.policy_sequence, published.last_round, "stored a publication");
+                self.neighbours.send(&from, Body::Published(published));
+            }
+            Some(Err(cause)) => self.neighbours.close(&from, &cause.to_string()),
+            None => self.neighbours.close(&from, "this is not a board"),
+        }
+    }
+
+    pub(super) fn handle_request(&mut self, request: SwarmRequest) {
+        match request {
+            SwarmRequest::AttestNow => self.feed(Event::AskToAttest),
+            SwarmRequest::Submit(bundle) => {
+                if self.statement.as_ref().is_some_and(|current| current.context() == bundle.statement().context()) {
+                    self.feed(Event::Submitted { round: bundle.round(), bundle: bundle.into() });
+                }
+            }
+        }
+    }
+
+    pub(super) fn handle_outcome(&mut self, outcome: Outcome) -> Result<()> {
+        match outcome {
+            Outcome::Prepared(result) => {
+                result?;
+                self.telemetry.is_ready = true;
+                tracing::info!("ready");
+            }
+            Outcome::Attested { round, bundle } => self.handle_attested(round, bundle),
+            Outcome::Merged { job, bundle } => {
+                self.telemetry.merges += u64::from(bundle.is_ok());
+                let bundle = bundle.inspect_err(|cause| tracing::warn!("a merge failed: {cause}")).ok();
+                self.feed(Event::Merged { job, bundle: bundle.map(Handle::from) });
+            }
+            Outcome::Verified { job, result } => {
+                let verdict = match result.inspect_err(|cause| tracing::warn!("refusing a bundle: {cause}")) {
+                    Ok(()) => Verdict::Valid,
+                    Err(shoal_attest::Error::Invalid(_) | shoal_attest::Error::Malformed(_)) => Verdict::Invalid,
+                    Err(_) => Verdict::Unusable,
+                };
+                self.feed(Event::Verified { job, verdict });
+            }
+        }
+        Ok(())
+    }
+
+    /// Carries out everything that the last event led to.
+    pub(super) fn act(&mut self) {
+        loop {
+            if let Some(peer) = self.neighbours.poll_lost() {
+                self.feed(Event::LinkDown { peer });
+            } else if let Some(action) = self.swarm.poll_action() {
+                self.carry_out(action);
+            } else {
+                return self.begin_wanted_attestation();
+            }
+        }
+    }
+
+    fn carry_out(&mut self, action: Action<PublicKey, Handle>) {
+        match action {
+            Action::Send { to, round, message } => {
+                let message = message.to_proto(Handle::encode).encode_to_vec();
+                self.neighbours.send(&to, Body::Swarm(SwarmFrame { round, message }));
+            }
+            Action::Attest { .. } => self.want_attestation(),
+            Action::Verify { job, bundle } => match &self.statement {
+                Some(statement) => self.jobs.verify(job, bundle, statement.clone()),
+                None => self.feed(Event::Verified { job, verdict: Verdict::Unusable }),
+            },
+            Action::Merge { job, left, right } => self.jobs.merge(job, left, right),
+            Action::Drop { peer, reason } if reason.is_misconduct() => self.neighbours.ban(&peer, &reason.to_string()),
+            Action::Drop { peer, reason } => self.neighbours.close(&peer, &reason.to_string()),
+            Action::Keep { bundle, own, .. } => self.store.keep_bundle(own, &bundle.tags().digest(), &bundle.encode()),
+            Action::Result(result) => {
+                if let Err(cause) = self.record(&result) {
+                    tracing::error!(round = result.round, "cannot record the result: {cause}");
+                }
+            }
+        }
+    }
+
+    fn record(&self, result: &RoundResult<Handle>) -> shoal_attest::Result<()> {
+        if result.settled {
+            tracing::info!(round = result.round, devices = result.count, "the round has settled");
+        }
+        // A device's RPC must not help anyone tell which tag is its own.
+        let is_only_own =
+            result.count == 1 && self.attestation.own().is_some_and(|own| own.tags() == result.bundles[0].tags());
+        if result.count == 0 || (self.device.is_some() && (!result.settled || is_only_own)) {
+            return Ok(());
+        }
+        let mut bundles = result.bundles.iter().map(Handle::verified).collect::<Result<Vec<_>, _>>()?;
+        let mut joined = Bundle::join(bundles.iter().copied())?;
+        while !joined.is_within_limits() && bundles.len() > 1 {
+            bundles.truncate(bundles.len() - bundles.len().div_ceil(16));
+            joined = Bundle::join(bundles.iter().copied())?;
+        }
+        if joined.devices() < result.count {
+            tracing::warn!(
+                kept = joined.devices(),
+                "too many unmerged proofs for one bundle: the swarm needs full nodes"
+            );
+        }
+        self.history.record(&joined, result.settled)
+    }
+}

@@ -1,0 +1,197 @@
+//! A whole swarm of real processes on loopback, for the demo, the tests and the benchmarks.
+
+mod process;
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use shoal_attest::Schedule;
+use shoal_attest::backend::BackendKind;
+use shoal_attest::component::software::{CONFIG_FILE, SOCKET_FILE};
+use shoal_attest::folder::{Enrolment, FleetFolder};
+use shoal_proto::verifier::v1::{Attestation, RoundResult, Status, Verdict};
+
+pub use self::process::{Daemon, Process};
+use crate::Address;
+use crate::config::{Config, Kind, Strategy};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const FIRMWARE_BYTES: usize = 64 << 10;
+
+/// What to start. Devices are numbered from 0.
+#[derive(Clone)]
+pub struct Plan {
+    /// The `shoal` executable.
+    pub program: PathBuf,
+    /// An existing folder for all keys, state and logs.
+    pub folder: PathBuf,
+    pub devices: usize,
+    pub edges: Vec<(usize, usize)>,
+    pub strategy: Strategy,
+    pub backend: BackendKind,
+    pub period: Duration,
+    pub light: Vec<usize>,
+    /// Devices whose firmware file is changed after enrolment.
+    pub tampered: Vec<usize>,
+    pub quic: bool,
+}
+
+impl Plan {
+    /// Full, healthy devices on TCP, with hourly rounds.
+    pub fn new(program: PathBuf, folder: PathBuf, devices: usize, edges: Vec<(usize, usize)>) -> Self {
+        Self {
+            program,
+            folder,
+            devices,
+            edges,
+            strategy: Strategy::default(),
+            backend: BackendKind::Plonky2,
+            period: Duration::from_secs(3600),
+            light: Vec::new(),
+            tampered: Vec::new(),
+            quic: false,
+        }
+    }
+
+    fn config(&self, kind: Kind, peers: Vec<Address>) -> Config {
+        let (mut config, any_port): (_, Address) = (Config::new(kind), "127.0.0.1:0".parse().expect("an address"));
+        config.network.listen = vec![if self.quic { any_port.over_quic() } else { any_port }];
+        config.network.peers = peers;
+        config.swarm.strategy = self.strategy;
+        config
+    }
+}
+
+pub struct Device {
+    pub node: Daemon,
+    pub component: Process,
+    /// The file that the component measures.
+    pub firmware: PathBuf,
+}
+
+/// How far the devices are with a round.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub attested: usize,
+    pub failed: usize,
+    pub merges: u64,
+}
+
+/// Dropping it ends every process.
+pub struct LocalSwarm {
+    pub plan: Plan,
+    pub fleet: FleetFolder,
+    pub verifier: Daemon,
+    pub devices: Vec<Device>,
+    pub board: Option<Daemon>,
+}
+
+impl LocalSwarm {
+    /// Makes a fleet, and starts its verifier and the plan's devices. No round begins until the board starts.
+    pub async fn start(plan: Plan) -> Result<Self> {
+        let schedule = Schedule::new(Timestamp::now(), plan.period)?;
+        let fleet = FleetFolder::init(&plan.folder.join("fleet"), shoal_circuits::set_up(plan.backend)?, schedule)?;
+        let firmware: Vec<u8> = rand::random_iter().take(FIRMWARE_BYTES).collect();
+        fs::write(plan.folder.join("firmware.bin"), firmware).context("cannot write the firmware image")?;
+        let folder = plan.folder.join("verifier");
+        fleet.write_verifier(&folder, &plan.config(Kind::Verifier, Vec::new()).to_file(Kind::Verifier)?)?;
+        let verifier = Daemon::start(&plan.program, Kind::Verifier, &folder)?;
+        let mut swarm = Self { plan, fleet, verifier, devices: Vec::new(), board: None };
+        for _ in 0..swarm.plan.devices {
+            swarm.add_device()?;
+            // Starting blocks, and this lets the caller notice Ctrl-C in between.
+            tokio::task::yield_now().await;
+        }
+        Ok(swarm)
+    }
+
+    /// Enrols the next device, and starts its component and its node, which dials the earlier devices next to it.
+    pub fn add_device(&mut self) -> Result<()> {
+        let (plan, index) = (&self.plan, self.devices.len());
+        let name = format!("device-{index}");
+        let (image, firmware) = (plan.folder.join("firmware.bin"), plan.folder.join(format!("{name}-firmware.bin")));
+        let earlier = plan.edges.iter().filter(|&&(a, b)| a != b && a.max(b) == index).map(|&(a, b)| a.min(b));
+        let peers = earlier.map(|neighbour| self.devices[neighbour].node.addresses.listen[0].clone()).collect();
+        let mut config = plan.config(Kind::Node, peers);
+        config.device.get_or_insert_default().light = plan.light.contains(&index);
+        let folder = plan.folder.join(&name);
+        let enrolment = Enrolment {
+            name,
+            manufacturer: 1,
+            firmware_version: 1,
+            image: vec![image.clone()],
+            device_paths: vec![firmware.clone()],
+            rounds: None,
+            config: config.to_file(Kind::Node)?,
+        };
+        self.fleet.enroll(&enrolment, &folder)?;
+
+        let mut installed = fs::read(&image)?;
+        installed[0] ^= u8::from(plan.tampered.contains(&index));
+        fs::write(&firmware, installed)?;
+        let (socket, log) = (folder.join(SOCKET_FILE), folder.join("component.log"));
+        let component = Process::component(&plan.program, &folder.join(CONFIG_FILE), &socket, &log)?;
+        self.devices.push(Device { node: Daemon::start(&plan.program, Kind::Node, &folder)?, component, firmware });
+        Ok(())
+    }
+
+    /// Starts the board, linked to the verifier and to these devices. With that the current round begins.
+    pub fn start_board(&mut self, beside: &[usize]) -> Result<()> {
+        let daemons = beside.iter().map(|&index| &self.devices[index].node).chain([&self.verifier]);
+        let config = self.plan.config(Kind::Board, daemons.map(|daemon| daemon.addresses.listen[0].clone()).collect());
+        let folder = self.plan.folder.join("board");
+        self.fleet.write_board(&folder, &self.fleet.publication(None)?, &config.to_file(Kind::Board)?)?;
+        self.board = Some(Daemon::start(&self.plan.program, Kind::Board, &folder)?);
+        Ok(())
+    }
+
+    /// Fails if a node has died.
+    pub async fn statuses(&mut self) -> Result<Vec<Status>> {
+        futures::future::try_join_all(self.devices.iter_mut().map(|device| device.node.status())).await
+    }
+
+    pub async fn progress(&mut self) -> Result<Progress> {
+        let statuses = self.statuses().await?;
+        let count = |state| statuses.iter().filter(|status| status.attestation() == state).count();
+        Ok(Progress {
+            attested: count(Attestation::Done),
+            failed: count(Attestation::Failed),
+            merges: statuses.iter().map(|status| status.merges_proved).sum(),
+        })
+    }
+
+    /// Waits until every node has its circuits.
+    pub async fn wait_until_ready(&mut self) -> Result<()> {
+        while !self.statuses().await?.iter().all(|status| status.ready) {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    /// The verifier's result, once it has settled with all devices that say they attested, or else when time is up.
+    /// It is `too-few` if it lacks any of them, and `None` if there is no result.
+    pub async fn wait_for_result(
+        &mut self,
+        timeout: Duration,
+        mut on_progress: impl FnMut(Progress),
+    ) -> Result<Option<RoundResult>> {
+        let (started, mut shown) = (Instant::now(), Progress::default());
+        loop {
+            let progress = self.progress().await?;
+            if std::mem::replace(&mut shown, progress) != progress {
+                on_progress(progress);
+            }
+            let result = self.verifier.latest(progress.attested as u64).await?;
+            let is_whole = result.as_ref().map_or(progress.attested == 0, |result| {
+                result.settled && result.appraisal.as_ref().is_some_and(|found| found.verdict() != Verdict::TooFew)
+            });
+            if (is_whole && progress.attested + progress.failed == self.devices.len()) || started.elapsed() > timeout {
+                return Ok(result);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}
