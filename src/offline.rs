@@ -1,0 +1,89 @@
+//! `shoal attest` and `shoal aggregate`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::json;
+use shoal_attest::bundle::Bundle;
+use shoal_attest::component::software::CONFIG_FILE;
+use shoal_attest::component::{self, Server};
+use shoal_attest::folder::DeviceFolder;
+use shoal_attest::round::Release;
+use shoal_attest::statement::Statement;
+use shoal_attest::{Error, Fleet};
+use shoal_node::config::{Config, Kind};
+use shoal_node::local::Process;
+
+use crate::output::{Report, count, progress};
+
+#[derive(clap::Args)]
+pub struct AttestArgs {
+    /// The device's folder
+    device: PathBuf,
+    /// The file from `shoal fleet release`
+    #[arg(long, value_name = "ROUND")]
+    round: PathBuf,
+    #[arg(long, value_name = "BUNDLE")]
+    out: PathBuf,
+    /// A verifier context that the policy names [default: that of the device's config]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct AggregateArgs {
+    /// Bundles of one round, with no device in common
+    #[arg(required = true, value_name = "BUNDLE")]
+    bundles: Vec<PathBuf>,
+    #[arg(long, value_name = "fleet.pub")]
+    fleet: PathBuf,
+    #[arg(long, value_name = "BUNDLE")]
+    out: PathBuf,
+}
+
+pub fn attest(args: AttestArgs) -> Result<Report> {
+    let config = Config::read(&args.device.join(Kind::Node.config_file()))?;
+    let fleet = shoal_circuits::open_fleet(&config.folder.join(Fleet::FILE))?;
+    let (device, release) = (DeviceFolder::open(&config.folder)?, Release::read(&fleet, &args.round)?);
+    let context = args.context.as_ref().unwrap_or(&config.swarm.context);
+    let statement = Arc::new(Statement::new(&fleet, release.round, context)?);
+
+    let (mut socket, timeout) = (config.device().component_socket, config.device().component_timeout);
+    let own_component =
+        (!Server::is_running(&socket)).then(|| start_component(&config.folder, &mut socket)).transpose()?;
+    let ask = |challenge: &_, firmware_version| component::request(&socket, challenge, firmware_version, timeout);
+    let witness = device.witness(&statement, &release.revocations, ask)?;
+    drop(own_component);
+    write(&device.attest(&statement, &witness)?, &args.out)
+}
+
+/// Starts the device's component on a private socket, so that it disturbs no other.
+fn start_component(device: &Path, socket: &mut PathBuf) -> Result<(Process, tempfile::TempDir)> {
+    let folder = tempfile::tempdir()?;
+    *socket = folder.path().join("component.sock");
+    let (program, log) = (std::env::current_exe()?, folder.path().join("component.log"));
+    let process = Process::component(&program, &device.join(CONFIG_FILE), socket, &log);
+    Ok((process.map_err(|cause| Error::CannotAttest(format!("{cause:#}")))?, folder))
+}
+
+pub fn aggregate(args: AggregateArgs) -> Result<Report> {
+    let fleet = shoal_circuits::open_fleet(&args.fleet)?;
+    let bundles = args.bundles.iter().map(|path| Bundle::read(&fleet, path)).collect::<Result<Vec<_>, _>>()?;
+    let joined = Bundle::join(&bundles)?;
+    let (mut done, total) = (0, joined.parts().len() - 1);
+    let merged = joined.merge_parts(|| {
+        done += 1;
+        if total > 1 {
+            progress(format!("merged {done} of {total}"));
+        }
+    })?;
+    write(&merged, &args.out)
+}
+
+fn write(bundle: &Bundle, out: &Path) -> Result<Report> {
+    bundle.write(out)?;
+    let (devices, round) = (bundle.devices(), bundle.round());
+    let text = format!("Wrote {}: {} in round {round}.", out.display(), count(devices, "device"));
+    Ok(Report::new(text, json!({ "bundle": out.display().to_string(), "devices": devices, "round": round })))
+}

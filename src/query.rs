@@ -1,0 +1,187 @@
+//! `shoal query`, the gRPC client.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::json;
+use shoal_attest::{bundle, files, format};
+use shoal_node::config::{Addresses, Config};
+use shoal_proto::store::v1 as store;
+use shoal_proto::verifier::v1 as rpc;
+use shoal_verifier::client::{self, Client};
+
+use crate::fleet::VERIFIER_RPC;
+use crate::output::{Report, count};
+use crate::verify::DemandArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The verifier's or node's RPC address
+    #[arg(long, global = true, value_name = "HOST:PORT", default_value = VERIFIER_RPC)]
+    server: String,
+    /// Call the daemon that is running on this config instead
+    #[arg(long, global = true, value_name = "FILE", conflicts_with = "server")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    call: Call,
+}
+
+#[derive(clap::Subcommand)]
+enum Call {
+    /// The result of the latest round
+    Latest(ResultArgs),
+    /// The result of a given round
+    Round {
+        #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+        number: u64,
+        #[command(flatten)]
+        result: ResultArgs,
+    },
+    /// Print the latest result and each new one, a line each
+    Watch {
+        #[command(flatten)]
+        result: ResultArgs,
+        /// Stop after this many
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+        count: Option<u64>,
+    },
+    /// Ask the swarm to attest the current round now, and wait for the result
+    Attest {
+        #[command(flatten)]
+        result: ResultArgs,
+        /// Give the best result so far after this long; at most 10m
+        #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+        wait: Duration,
+    },
+    /// Have a bundle appraised
+    Verify {
+        bundle: PathBuf,
+        #[command(flatten)]
+        demands: DemandArgs,
+    },
+    /// Add a bundle to its round's result
+    Submit { bundle: PathBuf },
+    /// The state of the daemon
+    Status,
+}
+
+#[derive(clap::Args)]
+struct ResultArgs {
+    #[command(flatten)]
+    demands: DemandArgs,
+    /// Save the result's bundle
+    #[arg(long, value_name = "BUNDLE")]
+    out: Option<PathBuf>,
+}
+
+pub async fn run(args: Args, json: bool) -> Result<Report> {
+    let server = match &args.config {
+        Some(path) => {
+            let addresses = Addresses::read(&Config::read(path)?);
+            addresses.map_err(|cause| anyhow!("no daemon is running on {}: {cause}", path.display()))?.rpc.to_string()
+        }
+        None => args.server,
+    };
+    let client = client::connect(&server).await.with_context(|| format!("cannot reach {server}"))?;
+    call(client, args.call, json).await.map_err(|error| match error.downcast_ref::<tonic::Status>() {
+        Some(status) => anyhow!("{server} answered {:?}: {}", status.code(), status.message()),
+        None => error,
+    })
+}
+
+async fn call(mut client: Client, call: Call, json: bool) -> Result<Report> {
+    match call {
+        Call::Latest(result) => get_round(client, 0, &result).await,
+        Call::Round { number, result } => get_round(client, number, &result).await,
+        Call::Watch { result, count } => {
+            let request =
+                rpc::WatchRoundsRequest { demands: demands(&result.demands), include_bundle: result.out.is_some() };
+            let (mut results, mut seen) = (client.watch_rounds(request).await?.into_inner(), 0);
+            loop {
+                let report = result.report(results.message().await?.context("the server has stopped")?)?;
+                seen += 1;
+                if count == Some(seen) || report.print(json).is_err() {
+                    return Ok(report);
+                }
+            }
+        }
+        Call::Attest { result, wait } => {
+            let request = rpc::AttestNowRequest {
+                demands: demands(&result.demands),
+                include_bundle: result.out.is_some(),
+                wait_seconds: u32::try_from(wait.as_secs().max(1)).unwrap_or(u32::MAX),
+            };
+            result.report(client.attest_now(request).await?.into_inner())
+        }
+        Call::Verify { bundle, demands: asked } => {
+            let request = rpc::VerifyBundleRequest { bundle: read_bundle(&bundle)?, demands: demands(&asked) };
+            Ok(Report::appraisal(client.verify_bundle(request).await?.get_ref()))
+        }
+        Call::Submit { bundle } => {
+            let request = rpc::SubmitBundleRequest { bundle: read_bundle(&bundle)? };
+            Ok(Report::appraisal(client.submit_bundle(request).await?.get_ref()))
+        }
+        Call::Status => Ok(status_report(client.get_status(rpc::GetStatusRequest {}).await?.get_ref())),
+    }
+}
+
+async fn get_round(mut client: Client, round: u64, args: &ResultArgs) -> Result<Report> {
+    let request = rpc::GetRoundRequest { round, demands: demands(&args.demands), include_bundle: args.out.is_some() };
+    args.report(client.get_round(request).await?.into_inner())
+}
+
+fn read_bundle(path: &Path) -> Result<Vec<u8>> {
+    Ok(files::read(path, bundle::MAX_BYTES)?)
+}
+
+fn demands(args: &DemandArgs) -> Option<rpc::Demands> {
+    let at = args.at.map(|at| at.to_string()).unwrap_or_default();
+    Some(rpc::Demands { devices: args.expect, minimum_policy: args.min_policy, at })
+}
+
+impl ResultArgs {
+    fn report(&self, result: rpc::RoundResult) -> Result<Report> {
+        if let Some(out) = &self.out {
+            format::replace(out, &format::decode::<store::Bundle>(&result.bundle)?)?;
+        }
+        let mut appraisal = result.appraisal.context("the server's answer holds no appraisal")?;
+        if !result.settled {
+            appraisal.reason += "; more may follow";
+        }
+        Ok(Report::appraisal(&appraisal).with(json!({ "settled": result.settled, "received": result.received })))
+    }
+}
+
+fn status_report(status: &rpc::Status) -> Report {
+    let attestation = match status.attestation() {
+        rpc::Attestation::Unspecified => None,
+        rpc::Attestation::UnderWay => Some("under-way"),
+        rpc::Attestation::Done => Some("done"),
+        rpc::Attestation::Failed => Some("failed"),
+    };
+    let readiness = if status.ready { "ready" } else { "loading its circuits" };
+    let mut text = format!("{}, {readiness}, with {}", status.role, count(status.neighbours as usize, "neighbour"));
+    text += &match status.round {
+        0 => "\nno round heard of yet".to_owned(),
+        round => format!("\nround {round} under policy {}", status.policy),
+    };
+    if let Some(attestation) = attestation {
+        text += format!("\nattestation {attestation}: {}", status.attestation_failure).trim_end_matches(": ");
+    }
+    let json = json!({
+        "role": status.role,
+        "fleet": status.fleet,
+        "ready": status.ready,
+        "neighbours": status.neighbours,
+        "root": status.root,
+        "round": status.round,
+        "policy": status.policy,
+        "last_covered_round": status.last_covered_round,
+        "attestation": attestation,
+        "attestation_failure": status.attestation_failure,
+        "attestations_proved": status.attestations_proved,
+        "merges_proved": status.merges_proved,
+    });
+    Report::new(text, json)
+}
