@@ -8,15 +8,15 @@ use crate::commitment::Commitment;
 use crate::error::contain;
 use crate::fft::{Domain, MAX_ROW_BITS, RATE_BITS};
 use crate::lanes::{BLOCK, Backend};
-use crate::merkle::Tree;
 use crate::polynomials::Polynomials;
 use crate::prove::prove;
 use crate::quotient::SelectedGate;
 use crate::witness::{Checks, Generators, Witness};
+use crate::workspace::Workspace;
 use crate::{C, D, Error, F, Lanes, Proof};
 
 /// Keeps a sum over all wires within the limits of the lanes.
-const MAX_WIRES: usize = 256;
+pub(crate) const MAX_WIRES: usize = 256;
 const MAX_PROOF_OF_WORK_BITS: u32 = 32;
 
 /// A circuit, ready to prove.
@@ -24,12 +24,8 @@ pub struct Circuit {
     pub(crate) verifier: VerifierCircuitData<F, C, D>,
     pub(crate) gates: Vec<SelectedGate>,
     pub(crate) generators: Generators,
-    /// The selectors, then the gates' constants.
-    pub(crate) constants: Polynomials,
-    /// For each routed wire, the label of its next copy. The library calls these sigmas.
-    pub(crate) labels: Polynomials,
-    /// The commitment to `constants` and `labels`.
-    pub(crate) fixed_tree: Tree,
+    /// The commitment to [`Circuit::constants`] and [`Circuit::labels`].
+    pub(crate) fixed: Commitment,
     pub(crate) backend: Backend,
 }
 
@@ -50,10 +46,11 @@ impl Circuit {
             };
             let (constants, labels) = (batch(&fixed[common.constants_range()])?, batch(&fixed[common.sigmas_range()])?);
             let domain = Domain::new(backend, common.degree_bits())?;
-            let fixed_tree = Commitment::new(&domain, &[&constants, &labels], false)?.tree;
+            let mut workspace = Workspace::new(&domain, &[constants.count, labels.count])?;
+            let fixed = Commitment::new(&domain, &mut workspace, [constants, labels], false)?;
             let generators = Generators::new(prover.generators, &prover.representative_map, prover.public_inputs);
             let verifier = VerifierCircuitData { verifier_only, common };
-            Ok(Self { verifier, gates, generators, constants, labels, fixed_tree, backend })
+            Ok(Self { verifier, gates, generators, fixed, backend })
         })
     }
 
@@ -79,6 +76,16 @@ impl Circuit {
 
     pub(crate) fn common(&self) -> &CommonCircuitData<F, D> {
         &self.verifier.common
+    }
+
+    /// The selectors, then the gates' constants.
+    pub(crate) fn constants(&self) -> &Polynomials {
+        &self.fixed.batches[0]
+    }
+
+    /// For each routed wire, the label of its next copy. The library calls these sigmas.
+    pub(crate) fn labels(&self) -> &Polynomials {
+        &self.fixed.batches[1]
     }
 }
 

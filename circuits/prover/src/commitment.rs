@@ -1,51 +1,65 @@
-//! A Merkle commitment to the low-degree extensions of polynomials.
+//! A Merkle commitment to the low-degree extensions of polynomials, one point to a leaf.
 
+use plonky2::field::goldilocks_field::GoldilocksField;
 use plonky2::field::types::Sample;
 use plonky2::fri::oracle::SALT_SIZE;
 use rayon::prelude::*;
 
-use crate::fft::Domain;
+use crate::fft::{COSETS, Domain, Points};
 use crate::matrix::Matrix;
-use crate::merkle::{Leaves, Path, Tree};
-use crate::polynomials::Polynomials;
+use crate::merkle::{Path, Strided, Tree};
+use crate::polynomials::{Polynomials, Powers};
+use crate::workspace::Workspace;
 use crate::{Error, F};
 
 pub(crate) struct Commitment {
-    /// The extensions, then the salts if there are any.
-    pub(crate) values: Matrix,
+    /// A leaf holds these batches one after the other.
+    pub(crate) batches: Vec<Polynomials>,
     pub(crate) tree: Tree,
-    points_per_leaf: usize,
+    /// Fresh random elements that end each leaf, so that its digest hides it. A column for each of them.
+    pub(crate) salts: Option<Matrix>,
 }
 
 impl Commitment {
-    /// One point to a leaf. A salted leaf ends in fresh random elements, so that its digest hides the values.
-    pub(crate) fn new(domain: &Domain, batches: &[&Polynomials], salted: bool) -> Result<Self, Error> {
-        let sources: Vec<_> =
-            batches.iter().flat_map(|&batch| (0..batch.count).map(move |index| (batch, index))).collect();
-        let mut values = Matrix::new(sources.len() + if salted { SALT_SIZE } else { 0 }, domain.rows)?;
-        values.par_columns_mut().enumerate().try_for_each(|(column, blocks)| match sources.get(column) {
-            Some(&(batch, index)) => batch.extend_one(domain, index, blocks),
-            None => {
-                let mut random = rand::rng();
-                blocks.as_flattened_mut().fill_with(|| F::sample(&mut random).0);
-                Ok(())
-            }
-        })?;
-        Self::to_values(domain, values, 1)
+    pub(crate) fn new<const BATCHES: usize>(
+        domain: &Domain,
+        workspace: &mut Workspace,
+        batches: [Polynomials; BATCHES],
+        salted: bool,
+    ) -> Result<Self, Error> {
+        let salts = salted.then(|| draw_salts(domain)).transpose()?;
+        let mut tree = Tree::blank(domain.rows)?;
+        for coset in 0..COSETS {
+            let values = workspace.evaluate(domain, Points::Coset(coset), batches.each_ref())?;
+            let salts = salts.iter().flat_map(Matrix::columns);
+            let salts = salts.map(|blocks| Strided { blocks: &blocks[coset * domain.tiles()..], step: 1 });
+            let leaves: Vec<_> = values.into_iter().flat_map(|values| values.strided()).chain(salts).collect();
+            tree.hash_coset(domain.backend, coset, &leaves);
+        }
+        tree.hash_inner_nodes(domain.backend);
+        Ok(Self { batches: batches.into(), tree, salts })
     }
 
-    /// A layer of FRI, whose leaves each hold the points that fold into one.
-    pub(crate) fn to_values(domain: &Domain, values: Matrix, points_per_leaf: usize) -> Result<Self, Error> {
-        let tree = Tree::new(domain.backend, &leaves(&values, points_per_leaf))?;
-        Ok(Self { values, tree, points_per_leaf })
-    }
-
-    pub(crate) fn open(&self, leaf: usize, cap_height: usize) -> (Vec<F>, Path) {
-        (leaves(&self.values, self.points_per_leaf).get(leaf), self.tree.path(leaf, cap_height))
+    /// These leaves, each with its path. The polynomials are evaluated afresh at their points.
+    pub(crate) fn open(&self, domain: &Domain, leaves: &[usize], cap_height: usize) -> Vec<(Vec<F>, Path)> {
+        let pairs = leaves.chunks(2).map(|pair| [pair[0], pair[pair.len() - 1]].map(|leaf| domain.point(leaf)));
+        let powers: Vec<_> = pairs.map(Powers::of_both).collect();
+        let values: Vec<_> = self.batches.iter().flat_map(|batch| batch.evaluate(domain.backend, &powers)).collect();
+        let opened = leaves.iter().enumerate().map(|(query, &leaf)| {
+            let (coset, position) = (leaf / domain.rows, leaf % domain.rows);
+            let salts = self.salts.iter().flat_map(Matrix::columns);
+            let salts = salts.map(|blocks| GoldilocksField(blocks[coset * domain.tiles()..].as_flattened()[position]));
+            (values.iter().map(|values| values[query]).chain(salts).collect(), self.tree.path(leaf, cap_height))
+        });
+        opened.collect()
     }
 }
 
-fn leaves(values: &Matrix, points_per_leaf: usize) -> Leaves<'_> {
-    let elements = (0..points_per_leaf).flat_map(|point| values.columns().map(move |column| &column[point..]));
-    Leaves { elements: elements.collect(), step: points_per_leaf, rows: values.rows() / points_per_leaf }
+fn draw_salts(domain: &Domain) -> Result<Matrix, Error> {
+    let mut salts = Matrix::new(SALT_SIZE, COSETS * domain.tiles())?;
+    salts.par_columns_mut().for_each(|blocks| {
+        let mut random = rand::rng();
+        blocks.as_flattened_mut().fill_with(|| F::sample(&mut random).0);
+    });
+    Ok(salts)
 }

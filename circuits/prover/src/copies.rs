@@ -7,12 +7,12 @@ use plonky2::field::goldilocks_field::GoldilocksField;
 use plonky2::field::types::Field;
 use rayon::prelude::*;
 
-use crate::fft::Domain;
+use crate::fft::{Domain, Points};
 use crate::lanes::{Arithmetic, BLOCK, Block, Constant, Element, dispatch};
 use crate::matrix::Matrix;
 use crate::polynomials::Polynomials;
-use crate::witness::Witness;
-use crate::{Circuit, Error, F};
+use crate::workspace::{Values, Workspace};
+use crate::{Error, F};
 
 /// One repetition of the argument.
 pub(crate) struct Repetition {
@@ -22,11 +22,13 @@ pub(crate) struct Repetition {
     scaled_labels: Vec<Constant>,
 }
 
-/// Up to eight routed wires, from `first_wire` on, with the labels that they map to.
+/// Up to eight routed wires at one vector of points, with the labels that they map to.
 pub(crate) struct Chunk<'a> {
-    pub(crate) first_wire: usize,
-    pub(crate) columns: Vec<[&'a [Block]; 2]>,
-    pub(crate) points: &'a [Block],
+    pub(crate) index: usize,
+    pub(crate) values: &'a [Block],
+    pub(crate) next_labels: &'a [Block],
+    pub(crate) points: &'a Block,
+    pub(crate) part: usize,
 }
 
 impl Repetition {
@@ -37,21 +39,16 @@ impl Repetition {
 
     /// The numerator and the denominator of a chunk's fractions multiplied together.
     #[inline(always)]
-    pub(crate) fn fraction<A: Arithmetic>(
-        &self,
-        arithmetic: A,
-        chunk: &Chunk,
-        row: usize,
-        part: usize,
-    ) -> [A::Element; 2] {
-        let point = arithmetic.load(&chunk.points[row], part);
+    pub(crate) fn fraction<A: Arithmetic>(&self, arithmetic: A, chunk: &Chunk) -> [A::Element; 2] {
+        let point = arithmetic.load(chunk.points, chunk.part);
         let (beta, gamma) = (arithmetic.constant(&self.beta), arithmetic.constant(&self.gamma));
         let mut products = [point; 2];
-        let labels = &self.scaled_labels[chunk.first_wire..];
-        for (index, ([values, next_labels], label)) in chunk.columns.iter().zip(labels).enumerate() {
-            let value = arithmetic.load(&values[row], part) + gamma;
+        let labels = &self.scaled_labels[chunk.index * BLOCK..];
+        for (index, ((value, next_label), label)) in chunk.values.iter().zip(chunk.next_labels).zip(labels).enumerate()
+        {
+            let value = arithmetic.load(value, chunk.part) + gamma;
             let own = value + point * arithmetic.constant(label);
-            let next = value + beta * arithmetic.load(&next_labels[row], part);
+            let next = value + beta * arithmetic.load(next_label, chunk.part);
             products = match index {
                 0 => [own, next],
                 4 => [products[0].reduce() * own, products[1].reduce() * next],
@@ -69,34 +66,51 @@ pub(crate) fn product_index(repetition: usize, chunk: usize, repetitions: usize,
 
 /// The polynomials of the running products.
 pub(crate) fn running_products(
-    circuit: &Circuit,
     domain: &Domain,
-    witness: &Witness,
+    workspace: &mut Workspace,
+    wires: &Polynomials,
+    labels: &Polynomials,
     repetitions: &[Repetition],
 ) -> Result<Polynomials, Error> {
-    let chunks = circuit.labels.groups.width();
+    let chunks = labels.groups.width();
     let count = repetitions.len() * chunks;
-    let fractions = chunk_fractions(circuit, domain, witness, repetitions)?;
-    let padded_rows = domain.rows.next_multiple_of(BLOCK);
-    let fraction = |repetition: usize, side: usize, step: usize| {
-        let (row, chunk) = (step / chunks, step % chunks);
-        GoldilocksField(fractions.column(chunk).as_flattened()[(2 * repetition + side) * padded_rows + row])
-    };
+    let values = workspace.evaluate(domain, Points::Subgroup, [wires, labels])?;
+    let mut points = vec![[0; BLOCK]; domain.tiles()];
+    for (row, point) in F::two_adic_subgroup(domain.rows.ilog2() as usize).into_iter().enumerate() {
+        points.as_flattened_mut()[domain.reverse(row)] = point.0;
+    }
+    // A column for each repetition. For each tile and chunk, it holds numerators and then denominators.
+    let mut fractions = Matrix::new(repetitions.len(), domain.tiles() * chunks * 2)?;
+    fractions.par_columns_mut().zip(repetitions).for_each(|(fractions, repetition)| {
+        let tasks = fractions.par_chunks_mut(chunks * 2).with_min_len(64).enumerate();
+        tasks.for_each(|(tile, fractions)| {
+            dispatch!(domain.backend, store_fractions(repetition, values, &points[tile], tile, fractions));
+        });
+    });
 
     // Before a step, the product is the numerators so far, times the denominators still to come, over all denominators.
     let steps = domain.rows * chunks;
     let mut products = Matrix::new(repetitions.len(), steps.div_ceil(BLOCK))?;
     products.par_columns_mut().enumerate().try_for_each(|(repetition, products)| {
         let products = &mut products.as_flattened_mut()[..steps];
+        let fractions = |row: usize, side: usize| {
+            let position = domain.reverse(row);
+            let tile = &fractions.column(repetition)[position / BLOCK * chunks * 2..][..chunks * 2];
+            tile.chunks_exact(2).map(move |sides| GoldilocksField(sides[side][position % BLOCK]))
+        };
         let mut running = F::ONE;
-        for (step, product) in products.iter_mut().enumerate().rev() {
-            running *= fraction(repetition, 1, step);
-            *product = running.0;
+        for (row, products) in products.chunks_exact_mut(chunks).enumerate().rev() {
+            for (product, denominator) in products.iter_mut().zip(fractions(row, 1)).rev() {
+                running *= denominator;
+                *product = running.0;
+            }
         }
         running = running.try_inverse().ok_or(Error::UnluckyChallenge)?;
-        for (step, product) in products.iter_mut().enumerate() {
-            *product = (running * GoldilocksField(*product)).0;
-            running *= fraction(repetition, 0, step);
+        for (row, products) in products.chunks_exact_mut(chunks).enumerate() {
+            for (product, numerator) in products.iter_mut().zip(fractions(row, 0)) {
+                *product = (running * GoldilocksField(*product)).0;
+                running *= numerator;
+            }
         }
         Ok(())
     })?;
@@ -110,51 +124,22 @@ pub(crate) fn running_products(
     Polynomials::from_values(domain, count, |index, row| GoldilocksField(sources[index][row * chunks]))
 }
 
-/// A column for each chunk, with the numerators of all rows and then their denominators, for each repetition in turn.
-fn chunk_fractions(
-    circuit: &Circuit,
-    domain: &Domain,
-    witness: &Witness,
-    repetitions: &[Repetition],
-) -> Result<Matrix, Error> {
-    let blocks = domain.rows.div_ceil(BLOCK);
-    let mut points = vec![[0; BLOCK]; blocks];
-    for (word, point) in points.as_flattened_mut().iter_mut().zip(F::two_adic_subgroup(circuit.common().degree_bits()))
-    {
-        *word = point.0;
-    }
-    let mut fractions = Matrix::new(circuit.labels.groups.width(), 2 * repetitions.len() * blocks)?;
-    fractions.par_columns_mut().enumerate().try_for_each(|(group, fractions)| {
-        let first_wire = group * BLOCK;
-        let width = BLOCK.min(circuit.labels.count - first_wire);
-        let mut scratch = Matrix::new(1, domain.rows + 2 * width * blocks)?;
-        let (labels, by_wire) = scratch.column_mut(0).split_at_mut(domain.rows);
-        domain.evaluate(circuit.labels.groups.column(group), labels)?;
-        for row in 0..domain.rows {
-            for (wire, &label) in labels[domain.reverse(row)][..width].iter().enumerate() {
-                let slot = 2 * wire * blocks + row / BLOCK;
-                by_wire[slot][row % BLOCK] = witness.wire(first_wire + wire, row).0;
-                by_wire[slot + blocks][row % BLOCK] = label;
-            }
-        }
-        let columns = by_wire.chunks_exact(2 * blocks).map(|both| both.split_at(blocks).into()).collect();
-        let chunk = Chunk { first_wire, columns, points: &points };
-        dispatch!(domain.backend, store_fractions(&chunk, repetitions, fractions));
-        Ok(())
-    })?;
-    Ok(fractions)
-}
-
 #[inline(always)]
-fn store_fractions<A: Arithmetic>(arithmetic: A, chunk: &Chunk, repetitions: &[Repetition], fractions: &mut [Block]) {
-    let blocks = chunk.points.len();
-    for (repetition, fractions) in repetitions.iter().zip(fractions.chunks_exact_mut(2 * blocks)) {
-        for row in 0..blocks {
-            for part in 0..A::PARTS {
-                let [numerator, denominator] = repetition.fraction(arithmetic, chunk, row, part);
-                arithmetic.store(numerator, &mut fractions[row], part);
-                arithmetic.store(denominator, &mut fractions[blocks + row], part);
-            }
+fn store_fractions<A: Arithmetic>(
+    arithmetic: A,
+    repetition: &Repetition,
+    [wires, labels]: [Values; 2],
+    points: &Block,
+    tile: usize,
+    fractions: &mut [Block],
+) {
+    for (index, sides) in fractions.chunks_exact_mut(2).enumerate() {
+        for part in 0..A::PARTS {
+            let chunk =
+                Chunk { index, values: wires.group(index, tile), next_labels: labels.group(index, tile), points, part };
+            let [numerator, denominator] = repetition.fraction(arithmetic, &chunk);
+            arithmetic.store(numerator, &mut sides[0], part);
+            arithmetic.store(denominator, &mut sides[1], part);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Fourier transforms with one independent transform in each lane, so that no lanes are ever shuffled.
+//! Fourier transforms with one polynomial in each lane.
 //!
 //! A polynomial modulo Xᵐ − r² splits into its remainders modulo X^(m/2) − r and X^(m/2) + r. Repeating this takes
 //! coefficients in order to values in bit-reversed order, and a coset's shift simply becomes part of the roots r.
@@ -8,54 +8,62 @@ use std::sync::{Mutex, PoisonError};
 use plonky2::field::types::Field;
 use plonky2::util::{log2_strict, reverse_bits};
 
-use crate::lanes::{Arithmetic, BLOCK, Backend, Block, Constant, Stash, centre, dispatch};
+use crate::lanes::{Arithmetic, BLOCK, Backend, Block, Constant, Stash, Tile, centre, dispatch};
 use crate::matrix::Matrix;
 use crate::{Error, F};
 
-/// The low-degree extension has one coset in each lane.
-pub(crate) const RATE_BITS: usize = BLOCK.ilog2() as usize;
+/// The low-degree extension has as many cosets as a block has lanes, which the Merkle trees and the quotient rely on.
+pub(crate) const COSETS: usize = BLOCK;
+pub(crate) const RATE_BITS: usize = COSETS.ilog2() as usize;
 
 /// Up to this size no kernel needs to reduce inside a transform or a sum over all rows.
 pub(crate) const MAX_ROW_BITS: usize = 16;
 
 /// A part of a transform that fits the first-level cache with its roots.
 const CACHED_ROWS: usize = 64;
+const PREFETCH_ROWS: usize = 64;
 
 /// The rows of a circuit, and the cosets to which its polynomials are extended.
 pub(crate) struct Domain {
     pub(crate) backend: Backend,
     pub(crate) rows: usize,
-    /// Lane c of row r of an extension is the library's leaf c · rows + r.
-    pub(crate) shifts: [F; BLOCK],
-    /// For the subgroup, then the cosets. The root at index k splits into those at 2k and 2k + 1.
+    /// Position p of coset c is the library's leaf c · rows + p.
+    pub(crate) shifts: [F; COSETS],
+    /// A column for each coset, then one for the subgroup. The root at index k splits into those at 2k and 2k + 1.
     roots: Matrix,
     spare_scratch: Mutex<Vec<Matrix>>,
 }
 
+/// Where to evaluate. A polynomial that is k times shorter than the circuit, as in FRI, gets the k-th powers of these.
 #[derive(Clone, Copy)]
-enum Input<'a> {
-    /// A different polynomial in each lane.
-    Lanes(&'a [Block]),
-    /// One lane's polynomial in all lanes.
-    Spread(&'a [Block], usize),
+pub(crate) enum Points {
+    Subgroup,
+    Coset(usize),
 }
 
 impl Domain {
     pub(crate) fn new(backend: Backend, row_bits: usize) -> Result<Self, Error> {
-        let rows = 1 << row_bits;
+        let rows: usize = 1 << row_bits;
         let step = F::primitive_root_of_unity(row_bits + RATE_BITS);
-        let shifts = std::array::from_fn(|lane| F::coset_shift() * step.exp_u64(reverse_bits(lane, RATE_BITS) as u64));
-        let mut roots = Matrix::new(2, rows)?;
+        let shifts =
+            std::array::from_fn(|coset| F::coset_shift() * step.exp_u64(reverse_bits(coset, RATE_BITS) as u64));
+        let mut roots = Matrix::new(COSETS + 1, rows.div_ceil(BLOCK))?;
         let subgroup = F::two_adic_subgroup(row_bits);
-        for level in 0..row_bits {
-            let level_shifts = shifts.map(|shift| shift.exp_power_of_2(row_bits - 1 - level));
-            for node in 0..1 << level {
-                let root = subgroup[reverse_bits(node, row_bits) / 2];
-                roots.column_mut(0)[(1 << level) + node] = [centre(root.0); BLOCK];
-                roots.column_mut(1)[(1 << level) + node] = level_shifts.map(|shift| centre((shift * root).0));
+        for (column, shift) in shifts.into_iter().chain([F::ONE]).enumerate() {
+            let roots = roots.column_mut(column).as_flattened_mut();
+            for level in 0..row_bits {
+                let shift = shift.exp_power_of_2(row_bits - 1 - level);
+                for (node, root) in roots[1 << level..2 << level].iter_mut().enumerate() {
+                    *root = centre((shift * subgroup[reverse_bits(node, row_bits) / 2]).0);
+                }
             }
         }
         Ok(Self { backend, rows, shifts, roots, spare_scratch: Mutex::default() })
+    }
+
+    /// The tiles that one group of polynomials fills on one coset.
+    pub(crate) fn tiles(&self) -> usize {
+        self.rows.div_ceil(BLOCK)
     }
 
     /// The point of an extension's leaf.
@@ -69,15 +77,11 @@ impl Domain {
         reverse_bits(row, self.rows.trailing_zeros() as usize)
     }
 
-    /// Evaluates one lane's polynomial on all cosets. A polynomial that is k times shorter than the circuit is
-    /// evaluated on the k-th powers of their points, as FRI's layers are.
-    pub(crate) fn extend(&self, coefficients: &[Block], lane: usize, values: &mut [Block]) -> Result<(), Error> {
-        self.transform(self.roots.column(1), Input::Spread(coefficients, lane), values)
-    }
-
-    /// Evaluates each lane's polynomial on the subgroup, in bit-reversed order.
-    pub(crate) fn evaluate(&self, coefficients: &[Block], values: &mut [Block]) -> Result<(), Error> {
-        self.transform(self.roots.column(0), Input::Lanes(coefficients), values)
+    /// Evaluates each lane's polynomial. Polynomial i at position p goes to `values[p / 8][i][p % 8]`.
+    pub(crate) fn evaluate(&self, coefficients: &[Block], points: Points, values: &mut [Tile]) -> Result<(), Error> {
+        self.with_scratch(coefficients.len(), |scratch| {
+            dispatch!(self.backend, split_fully(self.roots(points), coefficients, scratch, Some(values)));
+        })
     }
 
     /// Replaces each lane's values on the subgroup by its coefficients, both in natural order.
@@ -86,10 +90,8 @@ impl Domain {
         self.with_scratch(self.rows, |scratch| dispatch!(self.backend, invert(self, &scale, scratch, blocks)))
     }
 
-    fn transform(&self, roots: &[Block], input: Input, values: &mut [Block]) -> Result<(), Error> {
-        self.with_scratch(values.len(), |scratch| {
-            dispatch!(self.backend, split_fully(roots, input, scratch, Some(values)));
-        })
+    fn roots(&self, points: Points) -> &[u64] {
+        self.roots.column(if let Points::Coset(coset) = points { coset } else { COSETS }).as_flattened()
     }
 
     fn with_scratch(&self, rows: usize, work: impl FnOnce(&mut [Stash])) -> Result<(), Error> {
@@ -111,7 +113,7 @@ fn invert<A: Arithmetic>(
     scratch: &mut [Stash],
     blocks: &mut [Block],
 ) {
-    split_fully(arithmetic, domain.roots.column(0), Input::Lanes(blocks), scratch, None);
+    split_fully(arithmetic, domain.roots(Points::Subgroup), blocks, scratch, None);
     for (degree, block) in blocks.iter_mut().enumerate() {
         let stash = &scratch[domain.reverse(degree.wrapping_neg() & (domain.rows - 1))];
         for part in 0..A::PARTS {
@@ -124,19 +126,22 @@ fn invert<A: Arithmetic>(
 #[inline(always)]
 fn split_fully<A: Arithmetic>(
     arithmetic: A,
-    roots: &[Block],
-    input: Input,
+    roots: &[u64],
+    coefficients: &[Block],
     scratch: &mut [Stash],
-    mut values: Option<&mut [Block]>,
+    mut values: Option<&mut [Tile]>,
 ) {
     let rows = scratch.len();
     // Later passes take two levels at once, so an odd level goes with the loading.
     let largest = 1 << (rows.ilog2() & !1);
     for row in 0..largest {
+        for ahead in [row + PREFETCH_ROWS, largest + row + PREFETCH_ROWS] {
+            arithmetic.prefetch(coefficients.get(ahead..ahead + 1).unwrap_or_default());
+        }
         for part in 0..A::PARTS {
-            let mut low = input.load(arithmetic, row, part);
+            let mut low = arithmetic.load(&coefficients[row], part);
             if largest < rows {
-                let high = input.load(arithmetic, largest + row, part) * arithmetic.load_centred(&roots[1], part);
+                let high = arithmetic.load(&coefficients[largest + row], part) * spread(arithmetic, roots[1]);
                 arithmetic.stash(low - high, &mut scratch[largest + row], part);
                 low = low + high;
             }
@@ -144,8 +149,11 @@ fn split_fully<A: Arithmetic>(
         }
     }
     // Depth first, so that each part is finished while it is in the cache.
-    let cached = largest.min(CACHED_ROWS);
+    let cached = rows.min(CACHED_ROWS);
     for start in (0..rows).step_by(cached) {
+        if let Some(values) = &values {
+            arithmetic.prefetch(values[start / BLOCK..][..cached / BLOCK].as_flattened());
+        }
         let mut size = largest;
         while size >= 4 {
             if start & (size - 1) == 0 {
@@ -156,27 +164,28 @@ fn split_fully<A: Arithmetic>(
             }
             size /= 4;
         }
-        if let Some(values) = &mut values {
-            for (stash, block) in scratch[start..start + cached].iter().zip(&mut values[start..]) {
+        let Some(values) = &mut values else { continue };
+        for (stashes, tile) in scratch[start..start + cached].chunks(BLOCK).zip(&mut values[start / BLOCK..]) {
+            for (stash, block) in stashes.iter().zip(&mut *tile) {
                 for part in 0..A::PARTS {
                     arithmetic.store(arithmetic.unstash(stash, part), block, part);
                 }
             }
+            arithmetic.transpose(tile);
         }
     }
 }
 
 #[inline(always)]
-fn split_twice<A: Arithmetic>(arithmetic: A, roots: &[Block], node: usize, remainder: &mut [Stash]) {
+fn split_twice<A: Arithmetic>(arithmetic: A, roots: &[u64], node: usize, remainder: &mut [Stash]) {
     let quarter = remainder.len() / 4;
     let (first, rest) = remainder.split_at_mut(quarter);
     let (second, rest) = rest.split_at_mut(quarter);
     let (third, fourth) = rest.split_at_mut(quarter);
-    for part in 0..A::PARTS {
-        let root = arithmetic.load_centred(&roots[node], part);
-        let left_root = arithmetic.load_centred(&roots[2 * node], part);
-        let right_root = arithmetic.load_centred(&roots[2 * node + 1], part);
-        for row in 0..quarter {
+    let root = spread(arithmetic, roots[node]);
+    let (left_root, right_root) = (spread(arithmetic, roots[2 * node]), spread(arithmetic, roots[2 * node + 1]));
+    for row in 0..quarter {
+        for part in 0..A::PARTS {
             let turned_fourth = arithmetic.unstash(&fourth[row], part) * root;
             let turned_third = arithmetic.unstash(&third[row], part) * root;
             let (plain_first, plain_second) =
@@ -192,12 +201,7 @@ fn split_twice<A: Arithmetic>(arithmetic: A, roots: &[Block], node: usize, remai
     }
 }
 
-impl Input<'_> {
-    #[inline(always)]
-    fn load<A: Arithmetic>(self, arithmetic: A, row: usize, part: usize) -> A::Element {
-        match self {
-            Self::Lanes(blocks) => arithmetic.load(&blocks[row], part),
-            Self::Spread(blocks, lane) => arithmetic.load(&[blocks[row][lane]; BLOCK], 0),
-        }
-    }
+#[inline(always)]
+fn spread<A: Arithmetic>(arithmetic: A, root: u64) -> A::Element {
+    arithmetic.load_centred(&[root; BLOCK], 0)
 }

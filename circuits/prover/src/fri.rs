@@ -1,6 +1,7 @@
 //! FRI, which shows that the opened values belong to the committed polynomials.
 
 use plonky2::field::extension::quadratic::QuadraticExtension;
+use plonky2::field::goldilocks_field::GoldilocksField;
 use plonky2::field::polynomial::PolynomialCoeffs;
 use plonky2::field::types::{Field, PrimeField64};
 use plonky2::fri::FriParams;
@@ -9,26 +10,29 @@ use plonky2::hash::poseidon::{PoseidonHash, SPONGE_RATE};
 use rayon::prelude::*;
 
 use crate::commitment::Commitment;
-use crate::fft::Domain;
-use crate::lanes::Backend;
-use crate::polynomials::{Polynomials, Weights};
+use crate::fft::{COSETS, Domain, Points};
+use crate::lanes::{BLOCK, Backend};
+use crate::matrix::Matrix;
+use crate::merkle::{Strided, Tree};
+use crate::polynomials::Polynomials;
 use crate::poseidon::{WIDTH, permute_batch_on};
-use crate::{Circuit, D, Error, Extension, F, Transcript};
+use crate::workspace::Workspace;
+use crate::{D, Error, Extension, F, Transcript};
 
 /// Proves that the polynomial with these `coefficients` has low degree, and opens the commitments that it came from.
 pub(crate) fn prove(
-    circuit: &Circuit,
+    parameters: &FriParams,
     domain: &Domain,
+    mut workspace: Workspace,
     commitments: &[&Commitment],
     mut coefficients: Vec<Extension>,
     transcript: &mut Transcript,
 ) -> Result<FriProof<F, PoseidonHash, D>, Error> {
-    let FriParams { config, reduction_arity_bits, .. } = &circuit.common().fri_params;
+    let FriParams { config, reduction_arity_bits, .. } = parameters;
     let mut layers = Vec::new();
     let mut caps = Vec::new();
     for arity_bits in reduction_arity_bits {
-        let parts = Polynomials::from_coefficients(D, coefficients.len(), |part, degree| coefficients[degree].0[part])?;
-        let layer = Commitment::to_values(domain, parts.extend(domain)?, 1 << arity_bits)?;
+        let layer = Layer::new(domain, &mut workspace, &coefficients, 1 << arity_bits)?;
         let cap = layer.tree.cap(config.cap_height);
         transcript.observe_cap(&cap);
         let challenge = transcript.get_extension_challenge::<D>();
@@ -43,17 +47,16 @@ pub(crate) fn prove(
     transcript.observe_element(pow_witness);
     transcript.get_challenge();
 
-    let points = circuit.common().lde_size() as u64;
+    let points = parameters.lde_size() as u64;
     let challenges = transcript.get_n_challenges(config.num_query_rounds);
     let leaves: Vec<_> = challenges.iter().map(|challenge| (challenge.to_canonical_u64() % points) as usize).collect();
-    let rounds = leaves.iter().zip(fixed_leaves(circuit, domain, &leaves)).map(|(&leaf, fixed)| {
-        let mut evals_proofs = vec![(fixed, circuit.fixed_tree.path(leaf, config.cap_height))];
-        evals_proofs.extend(commitments.iter().map(|commitment| commitment.open(leaf, config.cap_height)));
-        let mut leaf = leaf;
-        let steps = layers.iter().zip(reduction_arity_bits).map(|(layer, arity_bits)| {
-            leaf >>= arity_bits;
-            let (parts, merkle_proof) = layer.open(leaf, config.cap_height);
-            FriQueryStep { evals: parts.as_chunks().0.iter().copied().map(QuadraticExtension).collect(), merkle_proof }
+    let opened: Vec<_> =
+        commitments.par_iter().map(|commitment| commitment.open(domain, &leaves, config.cap_height)).collect();
+    let rounds = leaves.iter().enumerate().map(|(query, &leaf)| {
+        let evals_proofs = opened.iter().map(|leaves| leaves[query].clone()).collect();
+        let steps = layers.iter().scan(leaf, |leaf, layer| {
+            *leaf /= layer.arity;
+            Some(layer.open(*leaf, config.cap_height))
         });
         FriQueryRound { initial_trees_proof: FriInitialTreeProof { evals_proofs }, steps: steps.collect() }
     });
@@ -65,15 +68,43 @@ pub(crate) fn prove(
     })
 }
 
-/// The circuit's own polynomials at the queried leaves. Evaluating a few points is cheaper than keeping them all.
-fn fixed_leaves(circuit: &Circuit, domain: &Domain, leaves: &[usize]) -> Vec<Vec<F>> {
-    let pairs = leaves.par_chunks(2).flat_map_iter(|pair| {
-        let points = [pair[0], pair[pair.len() - 1]].map(|leaf| domain.point(leaf));
-        let powers = Weights::powers_of_both(points, domain.rows);
-        let values = [&circuit.constants, &circuit.labels].map(|batch| batch.weigh(domain.backend, &powers)).concat();
-        (0..pair.len()).map(move |which| values.iter().map(|both| both[which]).collect())
-    });
-    pairs.collect()
+/// A commitment to one folded polynomial. Each leaf holds the points that fold into one.
+struct Layer {
+    /// Position by position, both parts of the value, with one coset in each lane.
+    values: Matrix,
+    arity: usize,
+    tree: Tree,
+}
+
+impl Layer {
+    fn new(
+        domain: &Domain,
+        workspace: &mut Workspace,
+        coefficients: &[Extension],
+        arity: usize,
+    ) -> Result<Self, Error> {
+        let rows = coefficients.len();
+        let parts = Polynomials::from_coefficients(D, rows, |part, degree| coefficients[degree].0[part])?;
+        let jobs: [_; COSETS] = std::array::from_fn(|coset| (parts.groups.column(0), Points::Coset(coset)));
+        workspace.evaluate_groups(domain, &jobs)?;
+        let mut values = Matrix::new(1, rows * D)?;
+        for (index, block) in values.column_mut(0).iter_mut().enumerate() {
+            let (position, part) = (index / D, index % D);
+            *block = std::array::from_fn(|coset| workspace.column(coset)[position / BLOCK][part][position % BLOCK]);
+        }
+        let step = arity * D;
+        let leaves: Vec<_> = (0..step).map(|word| Strided { blocks: &values.column(0)[word..], step }).collect();
+        let tree = Tree::new(domain.backend, rows / arity, &leaves)?;
+        Ok(Self { values, arity, tree })
+    }
+
+    fn open(&self, leaf: usize, cap_height: usize) -> FriQueryStep<F, PoseidonHash, D> {
+        let positions = self.values.column(0).as_chunks::<D>().0;
+        let (coset, first) = (leaf * self.arity / positions.len(), leaf * self.arity % positions.len());
+        let value = |parts: &[[u64; COSETS]; D]| QuadraticExtension(parts.map(|block| GoldilocksField(block[coset])));
+        let evals = positions[first..first + self.arity].iter().map(value).collect();
+        FriQueryStep { evals, merkle_proof: self.tree.path(leaf, cap_height) }
+    }
 }
 
 /// Finds an element after which the transcript's next challenge begins with `zero_bits` zeros.

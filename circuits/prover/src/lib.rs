@@ -17,7 +17,10 @@ mod poseidon;
 mod prove;
 mod quotient;
 mod storage;
+#[cfg(test)]
+mod tests;
 mod witness;
+mod workspace;
 
 use plonky2::field::extension::quadratic::QuadraticExtension;
 use plonky2::field::goldilocks_field::GoldilocksField;

@@ -1,15 +1,12 @@
 //! Working memory, taken from the operating system and given straight back.
 //!
-//! The allocator would keep freed pages, with the witness in them. Mapping them ourselves also allows huge pages,
-//! which cost a fraction of the faults.
+//! The allocator would keep freed pages, with the witness in them.
 
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use crate::Error;
 use crate::lanes::Block;
-
-const HUGE_PAGE: usize = 2 << 20;
 
 /// Columns of blocks, zero at first.
 pub(crate) struct Matrix {
@@ -23,21 +20,12 @@ impl Matrix {
     pub(crate) fn new(columns: usize, rows: usize) -> Result<Self, Error> {
         // Without the spare block, a row's blocks would all compete for one cache set.
         let stride = rows + usize::from(columns > 1);
-        let bytes = columns * stride * size_of::<Block>();
-        let mapped = if bytes >= HUGE_PAGE / 4 { bytes.next_multiple_of(HUGE_PAGE) } else { bytes };
-        let memory = MmapMut::map_anon(mapped).map_err(Error::Memory)?;
-        // Only a hint: a kernel without huge pages refuses it.
-        #[cfg(target_os = "linux")]
-        let _ = memory.advise(memmap2::Advice::HugePage);
+        let memory = MmapMut::map_anon(columns * stride * size_of::<Block>()).map_err(Error::Memory)?;
         Ok(Self { memory, columns, rows, stride })
     }
 
     pub(crate) fn width(&self) -> usize {
         self.columns
-    }
-
-    pub(crate) fn rows(&self) -> usize {
-        self.rows
     }
 
     #[inline(always)]
@@ -51,6 +39,17 @@ impl Matrix {
 
     pub(crate) fn columns(&self) -> impl Iterator<Item = &[Block]> {
         (0..self.columns).map(|index| self.column(index))
+    }
+
+    /// Bands of `height` rows, each with its part of every column.
+    pub(crate) fn bands_mut(&mut self, height: usize) -> Vec<Vec<&mut [Block]>> {
+        let mut bands: Vec<_> = (0..self.rows.div_ceil(height)).map(|_| Vec::with_capacity(self.columns)).collect();
+        for column in bytemuck::cast_slice_mut(&mut self.memory).chunks_mut(self.stride) {
+            for (band, part) in bands.iter_mut().zip(column[..self.rows].chunks_mut(height)) {
+                band.push(part);
+            }
+        }
+        bands
     }
 
     pub(crate) fn par_columns_mut(&mut self) -> impl IndexedParallelIterator<Item = &mut [Block]> {

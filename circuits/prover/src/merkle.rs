@@ -22,18 +22,11 @@ type Digests = [Block; NUM_HASH_OUT_ELTS];
 /// About a tenth of a millisecond of hashing.
 const PERMUTATIONS_PER_TASK: usize = 128;
 
-/// What a tree's leaves hold: element e of row r is `elements[e][r * step]`.
-pub(crate) struct Leaves<'a> {
-    pub(crate) elements: Vec<&'a [Block]>,
+/// One element of many hash inputs: that of row r is `blocks[r * step]`.
+#[derive(Clone, Copy)]
+pub(crate) struct Strided<'a> {
+    pub(crate) blocks: &'a [Block],
     pub(crate) step: usize,
-    pub(crate) rows: usize,
-}
-
-impl Leaves<'_> {
-    pub(crate) fn get(&self, leaf: usize) -> Vec<F> {
-        let (lane, row) = (leaf / self.rows, leaf % self.rows);
-        self.elements.iter().map(|element| GoldilocksField(element[row * self.step][lane])).collect()
-    }
 }
 
 pub(crate) struct Tree {
@@ -46,21 +39,39 @@ impl Tree {
         Ok(Self { nodes: Matrix::new(1, 2 * rows * NUM_HASH_OUT_ELTS)? })
     }
 
-    pub(crate) fn new(backend: Backend, leaves: &Leaves) -> Result<Self, Error> {
-        let mut tree = Self::blank(leaves.rows)?;
-        let (mut above, mut level) = tree.nodes.column_mut(0).as_chunks_mut().0.split_at_mut(leaves.rows);
-        // The library puts a leaf's length in the capacity, which keeps leaves and inner nodes apart.
-        hash_level(backend, leaves, leaves.elements.len() as u64 + 1, level);
-        while level.len() > 1 {
-            let rows = level.len() / 2;
-            let children = level.as_flattened();
-            let elements = (0..SPONGE_RATE).map(|element| &children[element..]).collect();
-            let parents;
-            (above, parents) = above.split_at_mut(rows);
-            hash_level(backend, &Leaves { elements, step: SPONGE_RATE, rows }, 0, parents);
-            level = parents;
-        }
+    /// From leaves that lie as the tree does, one coset to a lane.
+    pub(crate) fn new(backend: Backend, rows: usize, leaves: &[Strided]) -> Result<Self, Error> {
+        let mut tree = Self::blank(rows)?;
+        hash_level(backend, leaves, leaf_capacity(leaves), &mut tree.digests_mut()[rows..]);
+        tree.hash_inner_nodes(backend);
         Ok(tree)
+    }
+
+    /// Hashes the leaves of one coset, which lie eight neighbours to a block.
+    pub(crate) fn hash_coset(&mut self, backend: Backend, coset: usize, leaves: &[Strided]) {
+        let (rows, tiles_per_task) = (self.digests().len() / 2, rows_per_task(leaves));
+        let tasks = self.digests_mut()[rows..].par_chunks_mut(tiles_per_task * BLOCK).with_max_len(1);
+        tasks.enumerate().for_each(|(task, nodes)| {
+            let mut digests = vec![Digests::default(); nodes.len().div_ceil(BLOCK)];
+            hash(backend, leaves, leaf_capacity(leaves), task * tiles_per_task, &mut digests);
+            for (position, node) in nodes.iter_mut().enumerate() {
+                for (word, digests) in node.iter_mut().zip(&digests[position / BLOCK]) {
+                    word[coset] = digests[position % BLOCK];
+                }
+            }
+        });
+    }
+
+    pub(crate) fn hash_inner_nodes(&mut self, backend: Backend) {
+        let nodes = self.digests_mut();
+        let mut rows = nodes.len() / 4;
+        while rows > 0 {
+            let (parents, children) = nodes[rows..].split_at_mut(rows);
+            let children: [_; SPONGE_RATE] =
+                std::array::from_fn(|word| Strided { blocks: &children.as_flattened()[word..], step: SPONGE_RATE });
+            hash_level(backend, &children, 0, parents);
+            rows /= 2;
+        }
     }
 
     pub(crate) fn cap(&self, height: usize) -> Cap {
@@ -84,20 +95,35 @@ impl Tree {
     fn digests(&self) -> &[Digests] {
         self.nodes.column(0).as_chunks().0
     }
+
+    fn digests_mut(&mut self) -> &mut [Digests] {
+        self.nodes.column_mut(0).as_chunks_mut().0
+    }
 }
 
-fn hash_level(backend: Backend, inputs: &Leaves, capacity: u64, digests: &mut [Digests]) {
-    let rows_per_task =
-        PERMUTATIONS_PER_TASK.div_ceil(inputs.elements.len().div_ceil(SPONGE_RATE)).next_multiple_of(BLOCK);
-    digests.par_chunks_mut(rows_per_task).with_max_len(8).enumerate().for_each(|(task, digests)| {
-        dispatch!(backend, hash_rows(inputs, &Constant::new(capacity), task * rows_per_task, digests));
-    });
+/// The library puts a leaf's length in the capacity, which keeps leaves and inner nodes apart.
+fn leaf_capacity(leaves: &[Strided]) -> u64 {
+    leaves.len() as u64 + 1
+}
+
+fn rows_per_task(inputs: &[Strided]) -> usize {
+    PERMUTATIONS_PER_TASK.div_ceil(inputs.len().div_ceil(SPONGE_RATE)).next_multiple_of(TOGETHER)
+}
+
+fn hash_level(backend: Backend, inputs: &[Strided], capacity: u64, digests: &mut [Digests]) {
+    let rows_per_task = rows_per_task(inputs);
+    let tasks = digests.par_chunks_mut(rows_per_task).with_max_len(1).enumerate();
+    tasks.for_each(|(task, digests)| hash(backend, inputs, capacity, task * rows_per_task, digests));
+}
+
+fn hash(backend: Backend, inputs: &[Strided], capacity: u64, first_row: usize, digests: &mut [Digests]) {
+    dispatch!(backend, hash_rows(inputs, &Constant::new(capacity), first_row, digests));
 }
 
 #[inline(always)]
 fn hash_rows<A: Arithmetic>(
     arithmetic: A,
-    inputs: &Leaves,
+    inputs: &[Strided],
     capacity: &Constant,
     first_row: usize,
     digests: &mut [Digests],
@@ -109,14 +135,13 @@ fn hash_rows<A: Arithmetic>(
         for state in &mut states {
             state[SPONGE_RATE] = arithmetic.constant(capacity);
         }
-        for elements in inputs.elements.chunks(SPONGE_RATE) {
+        for inputs in inputs.chunks(SPONGE_RATE) {
             for (vector, state) in (first..).zip(&mut states[..states_in_use]) {
                 let row = first_row + vector / A::PARTS;
-                for (word, element) in state.iter_mut().zip(elements) {
-                    *word = arithmetic.load(&element[row * inputs.step], vector % A::PARTS);
-                    if let Some(ahead) = element.get((row + TOGETHER) * inputs.step) {
-                        arithmetic.prefetch(ahead);
-                    }
+                for (word, input) in state.iter_mut().zip(inputs) {
+                    *word = arithmetic.load(&input.blocks[row * input.step], vector % A::PARTS);
+                    let ahead = (row + TOGETHER) * input.step;
+                    arithmetic.prefetch(input.blocks.get(ahead..ahead + 1).unwrap_or_default());
                 }
             }
             permute(arithmetic, &mut states);

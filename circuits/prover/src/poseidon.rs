@@ -14,7 +14,7 @@ use crate::lanes::{Arithmetic, BLOCK, Backend, Constant, Element, dispatch};
 
 pub(crate) const WIDTH: usize = SPONGE_WIDTH;
 
-/// States permuted together. One S-box is a chain of dependent products, and four fill the processor's pipes.
+/// States permuted together: one for each stage of [`Sboxes`].
 pub(crate) const TOGETHER: usize = 4;
 
 pub(crate) type States<E> = [[E; WIDTH]; TOGETHER];
@@ -92,16 +92,44 @@ pub(crate) fn permute<A: Arithmetic>(arithmetic: A, states: &mut States<A::Eleme
     );
 }
 
-/// Sees the input of each S-box after the first round, in order, and may replace it.
+/// Sees the input of each S-box after the first round, and may replace it. A state's S-boxes are counted from there.
 pub(crate) trait Tap<E> {
-    fn tap(&mut self, inputs: &mut [E; TOGETHER]);
+    fn tap(&mut self, state: usize, sbox: usize, input: E) -> E;
 }
 
 struct Untapped;
 
 impl<E> Tap<E> for Untapped {
     #[inline(always)]
-    fn tap(&mut self, _: &mut [E; TOGETHER]) {}
+    fn tap(&mut self, _: usize, _: usize, input: E) -> E {
+        input
+    }
+}
+
+/// Seventh powers on an assembly line. One power is a chain of dependent products, which would leave the processor
+/// waiting; the stages here work on different words.
+struct Sboxes<E> {
+    reduced: E,
+    first_and_second: [E; 2],
+    third_and_fourth: [E; 2],
+}
+
+impl<E: Element> Sboxes<E> {
+    #[inline(always)]
+    fn idle(zero: E) -> Self {
+        Self { reduced: zero, first_and_second: [zero; 2], third_and_fourth: [zero; 2] }
+    }
+
+    /// Returns the power of the word that was fed three calls ago.
+    #[inline(always)]
+    fn feed(&mut self, word: E) -> E {
+        let ([first, second], [third, fourth]) = (self.first_and_second, self.third_and_fourth);
+        let seventh = third * fourth;
+        self.third_and_fourth = [(first * second), second.square()];
+        self.first_and_second = [self.reduced, self.reduced.square()];
+        self.reduced = word.reduce();
+        seventh
+    }
 }
 
 #[inline(always)]
@@ -110,19 +138,24 @@ pub(crate) fn permute_tapped<A: Arithmetic>(
     states: &mut States<A::Element>,
     tap: &mut impl Tap<A::Element>,
 ) {
+    let mut squares = *states;
     for round in (0..PARTIAL_ROUNDS.start).chain(PARTIAL_ROUNDS.end..N_ROUNDS) {
-        for (word, constant) in ROUND_CONSTANTS[round].iter().enumerate() {
-            let mut words = [arithmetic.constant(constant); TOGETHER];
-            for index in 0..TOGETHER {
-                words[index] = states[index][word] + words[index];
+        // Short passes over all words keep many independent products in flight.
+        for (index, state) in states.iter_mut().enumerate() {
+            for (position, (word, constant)) in state.iter_mut().zip(&ROUND_CONSTANTS[round]).enumerate() {
+                let input = *word + arithmetic.constant(constant);
+                *word = if round > 0 { tap.tap(index, sboxes_before(round) + position, input) } else { input }.reduce();
             }
-            if round > 0 {
-                tap.tap(&mut words);
-            }
-            let words = seventh_powers(words);
-            for index in 0..TOGETHER {
-                states[index][word] = words[index];
-            }
+        }
+        let (words, squares) = (states.as_flattened_mut(), squares.as_flattened_mut());
+        for (word, square) in words.iter().zip(&mut *squares) {
+            *square = word.square();
+        }
+        for (word, square) in words.iter_mut().zip(&mut *squares) {
+            (*word, *square) = (*word * *square, square.square());
+        }
+        for (cube, fourth) in words.iter_mut().zip(squares) {
+            *cube = *cube * *fourth;
         }
         if round + 1 == PARTIAL_ROUNDS.start {
             partial_rounds(arithmetic, states, tap);
@@ -134,52 +167,46 @@ pub(crate) fn permute_tapped<A: Arithmetic>(
     }
 }
 
+/// The S-boxes between the first round and this one.
+#[inline(always)]
+fn sboxes_before(round: usize) -> usize {
+    let partial = round.clamp(PARTIAL_ROUNDS.start, PARTIAL_ROUNDS.end) - PARTIAL_ROUNDS.start;
+    (round - 1 - partial) * WIDTH + partial
+}
+
 /// Runs from the S-boxes of the last full round before the partial rounds to the constants of the first one after.
 #[inline(always)]
 fn partial_rounds<A: Arithmetic>(arithmetic: A, states: &mut States<A::Element>, tap: &mut impl Tap<A::Element>) {
     let mut spectra = [Spectrum([[arithmetic.zero(); 3]; 4]); TOGETHER];
-    let mut powers = [arithmetic.zero(); TOGETHER];
-    for index in 0..TOGETHER {
-        spectra[index] = Spectrum::of(&states[index]).convolve();
-        powers[index] = states[index][0];
+    for (spectrum, state) in spectra.iter_mut().zip(&*states) {
+        *spectrum = Spectrum::of(state).convolve();
     }
-    for round in PARTIAL_ROUNDS {
-        let constant = arithmetic.constant(&ROUND_CONSTANTS[round][0]);
-        let mut firsts = powers;
-        for index in 0..TOGETHER {
-            firsts[index] = spectra[index].first_word();
-            powers[index] = powers[index].times_add(CORNER, constant) + firsts[index];
-        }
-        tap.tap(&mut powers);
-        powers = seventh_powers(powers);
-        for (index, spectrum) in spectra.iter_mut().enumerate() {
-            let next = spectrum.with_first_word_raised(powers[index] - firsts[index]).convolve();
+    let mut sboxes = Sboxes::idle(arithmetic.zero());
+    let mut firsts = [arithmetic.zero(); TOGETHER];
+    let mut power = arithmetic.zero();
+    // Each state's power comes off the line just before its next turn.
+    for step in 0..(N_PARTIAL_ROUNDS + 1) * TOGETHER {
+        let (done, state) = (step / TOGETHER, step % TOGETHER);
+        let spectrum = &mut spectra[state];
+        if done == 0 {
+            power = states[state][0];
+        } else if done % 2 == 0 {
+            spectrum.advance::<false>(power - firsts[state]);
+        } else {
             // A round adds eight bits, so the limbs have room for two.
-            *spectrum = if round % 2 == 0 { next.reduce() } else { next };
+            spectrum.advance::<true>(power - firsts[state]);
         }
+        let mut input = power;
+        if done < N_PARTIAL_ROUNDS {
+            firsts[state] = spectrum.first_word();
+            let round = PARTIAL_ROUNDS.start + done;
+            let constant = arithmetic.constant(&ROUND_CONSTANTS[round][0]);
+            input = tap.tap(state, sboxes_before(round), power.times_add(CORNER, constant) + firsts[state]);
+        } else {
+            states[state] = spectrum.words(power);
+        }
+        power = sboxes.feed(input);
     }
-    for index in 0..TOGETHER {
-        states[index] = spectra[index].words(powers[index]);
-    }
-}
-
-#[inline(always)]
-fn seventh_powers<E: Element>(mut words: [E; TOGETHER]) -> [E; TOGETHER] {
-    for word in &mut words {
-        *word = word.reduce();
-    }
-    let mut squares = words;
-    for square in &mut squares {
-        *square = square.square();
-    }
-    for index in 0..TOGETHER {
-        words[index] = words[index] * squares[index];
-        squares[index] = squares[index].square();
-    }
-    for index in 0..TOGETHER {
-        words[index] = words[index] * squares[index];
-    }
-    words
 }
 
 #[inline(always)]
@@ -211,23 +238,12 @@ impl<E: Element> Spectrum<E> {
         Self([sums, alternating, real, imaginary])
     }
 
-    /// Multiplies by the circulant, whose rows here are (1, 1, 2), (−1, 2, 8) and (2 + i, −16 + i, −1 + 4i).
+    /// Multiplies by the circulant.
     #[inline(always)]
-    fn convolve(mut self) -> Self {
+    fn convolve(self) -> Self {
         let [sums, alternating, real, imaginary] = self.0;
-        let total = sums[0] + sums[1] + sums[2];
-        // The complex row is (−1 + i)·(1, 1, 1) + 3·(1, −5, i).
-        let (total_real, total_imaginary) = (real[0] + real[1] + real[2], imaginary[0] + imaginary[1] + imaginary[2]);
-        let (common_real, common_imaginary) = (-(total_real + total_imaginary), total_real - total_imaginary);
-        for here in 0..3 {
-            let (next, last) = ((here + 1) % 3, (here + 2) % 3);
-            self.0[0][here] = total + sums[last];
-            self.0[1][here] = alternating[last].times_add(8, alternating[next].times_add(2, -alternating[here]));
-            self.0[2][here] = real[next].times_add(-5, real[here] - imaginary[last]).times_add(3, common_real);
-            self.0[3][here] =
-                imaginary[next].times_add(-5, imaginary[here] + real[last]).times_add(3, common_imaginary);
-        }
-        self
+        let [real, imaginary] = convolve_complex(real, imaginary);
+        Self([convolve_sums(sums), convolve_alternating(alternating), real, imaginary])
     }
 
     /// The state after a convolution, with the corner's share of `first_input` added.
@@ -253,24 +269,59 @@ impl<E: Element> Spectrum<E> {
         self.0[0][0].times_add(16, self.0[1][0] + self.0[2][0])
     }
 
-    /// Turns the result of one convolution into the input of the next, with `change` added to the first word.
+    /// Adds `change` to the first word and convolves again. Going row by row keeps the work in registers.
     #[inline(always)]
-    fn with_first_word_raised(mut self, change: E) -> Self {
-        for (row, factor) in [64, 4, 2].into_iter().enumerate() {
-            let [first, second, third] = self.0[row];
-            self.0[row] = [first.times_add(factor, change), second.times(factor), third.times(factor)];
-        }
-        for word in &mut self.0[3] {
-            *word = word.times(2);
-        }
-        self
+    fn advance<const REDUCE: bool>(&mut self, change: E) {
+        self.set_row::<REDUCE>(0, convolve_sums(self.restored_row(0, 64, change)));
+        self.set_row::<REDUCE>(1, convolve_alternating(self.restored_row(1, 4, change)));
+        let [first, second, third] = self.0[3];
+        let [real, imaginary] =
+            convolve_complex(self.restored_row(2, 2, change), [first.times(2), second.times(2), third.times(2)]);
+        self.set_row::<REDUCE>(2, real);
+        self.set_row::<REDUCE>(3, imaginary);
     }
 
     #[inline(always)]
-    fn reduce(mut self) -> Self {
-        for word in self.0.as_flattened_mut() {
-            *word = word.reduce();
-        }
-        self
+    fn restored_row(&self, row: usize, factor: i32, change: E) -> [E; 3] {
+        let [first, second, third] = self.0[row];
+        [first.times_add(factor, change), second.times(factor), third.times(factor)]
     }
+
+    #[inline(always)]
+    fn set_row<const REDUCE: bool>(&mut self, row: usize, words: [E; 3]) {
+        for (slot, word) in self.0[row].iter_mut().zip(words) {
+            *slot = if REDUCE { word.reduce() } else { word };
+        }
+    }
+}
+
+/// By (1, 1, 2).
+#[inline(always)]
+fn convolve_sums<E: Element>([first, second, third]: [E; 3]) -> [E; 3] {
+    let total = first + second + third;
+    [total + third, total + first, total + second]
+}
+
+/// By (−1, 2, 8).
+#[inline(always)]
+fn convolve_alternating<E: Element>(row: [E; 3]) -> [E; 3] {
+    let mut result = row;
+    for here in 0..3 {
+        result[here] = row[(here + 2) % 3].times_add(8, row[(here + 1) % 3].times_add(2, -row[here]));
+    }
+    result
+}
+
+/// By (2 + i, −16 + i, −1 + 4i), which is (−1 + i)·(1, 1, 1) + 3·(1, −5, i).
+#[inline(always)]
+fn convolve_complex<E: Element>(real: [E; 3], imaginary: [E; 3]) -> [[E; 3]; 2] {
+    let (total_real, total_imaginary) = (real[0] + real[1] + real[2], imaginary[0] + imaginary[1] + imaginary[2]);
+    let (common_real, common_imaginary) = (-(total_real + total_imaginary), total_real - total_imaginary);
+    let mut result = [real, imaginary];
+    for here in 0..3 {
+        let (next, last) = ((here + 1) % 3, (here + 2) % 3);
+        result[0][here] = real[next].times_add(-5, real[here] - imaginary[last]).times_add(3, common_real);
+        result[1][here] = imaginary[next].times_add(-5, imaginary[here] + real[last]).times_add(3, common_imaginary);
+    }
+    result
 }

@@ -9,17 +9,22 @@ use plonky2::plonk::proof::{self, OpeningSet};
 use crate::commitment::Commitment;
 use crate::copies::{Repetition, running_products};
 use crate::fft::Domain;
-use crate::polynomials::{Polynomials, Weights, combine};
-use crate::quotient::Quotient;
+use crate::polynomials::{Polynomials, combine};
+use crate::quotient::{NEXT_PRODUCTS, Quotient};
 use crate::witness::Witness;
-use crate::{Circuit, D, Error, Extension, Proof, Transcript, fri};
+use crate::workspace::Workspace;
+use crate::{Circuit, D, Error, Extension, F, Proof, Transcript, fri};
 
 pub(crate) fn prove(circuit: &Circuit, witness: Witness) -> Result<Proof, Error> {
     let common = circuit.common();
     let repeats = common.config.num_challenges;
     let domain = &Domain::new(circuit.backend, common.degree_bits())?;
-    let commit = |polynomials: &Polynomials, transcript: &mut Transcript| {
-        let commitment = Commitment::new(domain, &[polynomials], common.config.zero_knowledge)?;
+    let (constants, labels) = (circuit.constants(), circuit.labels());
+    let product_count = common.partial_products_range().end;
+    let counts = [constants.count, labels.count, common.config.num_wires, product_count, NEXT_PRODUCTS + repeats];
+    let mut workspace = Workspace::new(domain, &counts)?;
+    let commit = |polynomials, workspace: &mut Workspace, transcript: &mut Transcript| {
+        let commitment = Commitment::new(domain, workspace, [polynomials], common.config.zero_knowledge)?;
         let cap = commitment.tree.cap(common.config.fri_config.cap_height);
         transcript.observe_cap(&cap);
         Ok::<_, Error>((commitment, cap))
@@ -33,30 +38,25 @@ pub(crate) fn prove(circuit: &Circuit, witness: Witness) -> Result<Proof, Error>
     transcript.observe_elements(&public_inputs_hash.elements);
 
     let wires = Polynomials::from_values(domain, common.config.num_wires, |wire, row| witness.wire(wire, row))?;
-    let (wires_commitment, wires_cap) = commit(&wires, transcript)?;
+    drop(witness);
+    let (wires_commitment, wires_cap) = commit(wires, &mut workspace, transcript)?;
+    let wires = &wires_commitment.batches[0];
 
     let (betas, gammas) = (transcript.get_n_challenges(repeats), transcript.get_n_challenges(repeats));
-    let repetitions: Vec<_> =
-        betas.into_iter().zip(gammas).map(|(beta, gamma)| Repetition::new(beta, gamma, &common.k_is)).collect();
-    let products = running_products(circuit, domain, &witness, &repetitions)?;
-    drop(witness);
-    let (products_commitment, plonk_zs_partial_products_cap) = commit(&products, transcript)?;
+    let repetitions: &Vec<_> =
+        &betas.into_iter().zip(gammas).map(|(beta, gamma)| Repetition::new(beta, gamma, &common.k_is)).collect();
+    let products = running_products(domain, &mut workspace, wires, labels, repetitions)?;
+    let (products_commitment, plonk_zs_partial_products_cap) = commit(products, &mut workspace, transcript)?;
+    let products = &products_commitment.batches[0];
 
-    let quotient = Quotient {
-        circuit,
-        domain,
-        wires: &wires_commitment.values,
-        products: &products_commitment.values,
-        repetitions: &repetitions,
-        public_inputs_hash,
-    };
-    let quotient = quotient.polynomials(&transcript.get_n_challenges(repeats))?;
-    let (quotient_commitment, quotient_polys_cap) = commit(&quotient, transcript)?;
+    let quotient = Quotient { circuit, wires, products, repetitions, public_inputs_hash };
+    let quotient = quotient.polynomials(domain, &mut workspace, &transcript.get_n_challenges(repeats))?;
+    let (quotient_commitment, quotient_polys_cap) = commit(quotient, &mut workspace, transcript)?;
 
-    let batches = [&circuit.constants, &circuit.labels, &wires, &products, &quotient];
+    let batches = [constants, labels, wires, products, &quotient_commitment.batches[0]];
     let (openings, opening_quotient) = open(domain, batches, repeats, transcript)?;
-    let commitments = [&wires_commitment, &products_commitment, &quotient_commitment];
-    let opening_proof = fri::prove(circuit, domain, &commitments, opening_quotient, transcript)?;
+    let commitments = [&circuit.fixed, &wires_commitment, &products_commitment, &quotient_commitment];
+    let opening_proof = fri::prove(&common.fri_params, domain, workspace, &commitments, opening_quotient, transcript)?;
 
     let proof = proof::Proof { wires_cap, plonk_zs_partial_products_cap, quotient_polys_cap, openings, opening_proof };
     Ok(Proof { proof, public_inputs })
@@ -70,7 +70,7 @@ fn open(
     batches: [&Polynomials; 5],
     repeats: usize,
     transcript: &mut Transcript,
-) -> Result<(OpeningSet<crate::F, D>, Vec<Extension>), Error> {
+) -> Result<(OpeningSet<F, D>, Vec<Extension>), Error> {
     let row_bits = domain.rows.ilog2() as usize;
     let point = transcript.get_extension_challenge::<D>();
     // An opening on a row would show the witness.
@@ -80,9 +80,8 @@ fn open(
     let next_point = point * Extension::primitive_root_of_unity(row_bits);
     let [_, _, _, products, _] = batches;
 
-    let powers = Weights::powers(point, domain.rows);
-    let values = batches.map(|batch| batch.evaluate(domain.backend, &powers));
-    let mut plonk_zs_next = products.evaluate(domain.backend, &Weights::powers(next_point, domain.rows));
+    let values = batches.map(|batch| batch.evaluate_at(domain.backend, point));
+    let mut plonk_zs_next = products.evaluate_at(domain.backend, next_point);
     plonk_zs_next.truncate(repeats);
     for values in values.iter().chain([&plonk_zs_next]) {
         transcript.observe_extension_elements::<D>(values);

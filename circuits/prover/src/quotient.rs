@@ -9,18 +9,24 @@ use plonky2::plonk::circuit_data::CommonCircuitData;
 use rayon::prelude::*;
 
 use crate::copies::{Chunk, Repetition, product_index};
-use crate::fft::{Domain, RATE_BITS};
+use crate::fft::{COSETS, Domain, Points, RATE_BITS};
 use crate::gates::{Gate, Row};
 use crate::lanes::{Arithmetic, BLOCK, Block, Constant, Element, centre, dispatch};
 use crate::matrix::Matrix;
 use crate::polynomials::Polynomials;
 use crate::poseidon::TOGETHER;
+use crate::workspace::{Values, Workspace};
 use crate::{Circuit, D, Error, F};
 
 /// A selector's value in rows whose gate belongs to another selector.
 const UNUSED_SELECTOR: usize = u32::MAX as usize;
 
-const ROWS_PER_TASK: usize = 64;
+const TILES_PER_TASK: usize = 32;
+
+// The helper polynomials: X, the one that is 1 in the first row and 0 in the others, and each running product one row on.
+const POINT: usize = 0;
+const IS_FIRST_ROW: usize = 1;
+pub(crate) const NEXT_PRODUCTS: usize = 2;
 
 /// A gate, and how to tell its rows.
 pub(crate) struct SelectedGate {
@@ -50,65 +56,73 @@ impl SelectedGate {
 /// Everything that the constraints are evaluated on.
 pub(crate) struct Quotient<'a> {
     pub(crate) circuit: &'a Circuit,
-    pub(crate) domain: &'a Domain,
-    pub(crate) wires: &'a Matrix,
-    pub(crate) products: &'a Matrix,
+    pub(crate) wires: &'a Polynomials,
+    pub(crate) products: &'a Polynomials,
     pub(crate) repetitions: &'a [Repetition],
     pub(crate) public_inputs_hash: HashOut<F>,
 }
 
+/// The same on one coset, with the powers of each challenge.
+struct Coset<'a> {
+    quotient: &'a Quotient<'a>,
+    powers: &'a [Vec<Constant>],
+    constants: Values<'a>,
+    labels: Values<'a>,
+    wires: Values<'a>,
+    products: Values<'a>,
+    helpers: Values<'a>,
+}
+
 impl Quotient<'_> {
     /// For each challenge, the quotient in eight pieces as long as the circuit.
-    pub(crate) fn polynomials(&self, challenges: &[F]) -> Result<Polynomials, Error> {
-        let Self { circuit, domain, .. } = *self;
-        let common = circuit.common();
-        let terms = self.first_gate_term() + common.num_gate_constraints;
-        let powers: Vec<Vec<_>> =
-            challenges.iter().map(|challenge| challenge.powers().take(terms).map(Constant::from).collect()).collect();
-        // The polynomial X, and the one that is 1 in the first row and 0 in the others.
-        let share = F::inverse_2exp(common.degree_bits());
-        let helpers = |index, degree| if index == 0 { F::from_bool(degree == 1) } else { share };
-        let helpers = Polynomials::from_coefficients(2, domain.rows, helpers)?.extend(domain)?;
-        let constants = circuit.constants.extend(domain)?;
+    pub(crate) fn polynomials(
+        &self,
+        domain: &Domain,
+        workspace: &mut Workspace,
+        challenges: &[F],
+    ) -> Result<Polynomials, Error> {
+        let terms = self.first_gate_term() + self.circuit.common().num_gate_constraints;
+        let powers: &Vec<Vec<_>> =
+            &challenges.iter().map(|challenge| challenge.powers().take(terms).map(Constant::from).collect()).collect();
+        let batches =
+            [self.circuit.constants(), self.circuit.labels(), self.wires, self.products, &self.helpers(domain)?];
 
-        // Row by row, a sum for each challenge.
-        let mut sums = Matrix::new(1, domain.rows * challenges.len())?;
+        let mut pieces = Polynomials::zero(COSETS * challenges.len(), domain.rows)?;
+        // Tile by tile, a sum for each challenge.
+        let mut sums = Matrix::new(1, domain.tiles() * challenges.len())?;
         let sums = sums.column_mut(0);
-        let task_size = ROWS_PER_TASK * challenges.len();
-        sums.par_chunks_mut(task_size).with_max_len(1).enumerate().for_each(|(task, sums)| {
-            dispatch!(
-                domain.backend,
-                sum_gates(self, &constants, helpers.column(1), &powers, task * ROWS_PER_TASK, sums)
-            );
-        });
-        drop(constants);
-
-        // The labels are needed eight at a time, so their whole extension is never held.
-        let mut labels = Matrix::new(BLOCK, domain.rows)?;
-        for first_wire in (0..circuit.labels.count).step_by(BLOCK) {
-            let wires = first_wire..circuit.labels.count.min(first_wire + BLOCK);
-            (labels.par_columns_mut().zip(wires.clone()))
-                .try_for_each(|(values, wire)| circuit.labels.extend_one(domain, wire, values))?;
-            let columns = wires.zip(labels.columns()).map(|(wire, labels)| [self.wires.column(wire), labels]).collect();
-            let chunk = Chunk { first_wire, columns, points: helpers.column(0) };
-            sums.par_chunks_mut(task_size).with_max_len(4).enumerate().for_each(|(task, sums)| {
-                dispatch!(domain.backend, add_copy_steps(self, &chunk, &powers, task * ROWS_PER_TASK, sums));
+        for index in 0..COSETS {
+            let [constants, labels, wires, products, helpers] =
+                workspace.evaluate(domain, Points::Coset(index), batches)?;
+            let coset = &Coset { quotient: self, powers, constants, labels, wires, products, helpers };
+            let tasks = sums.par_chunks_mut(TILES_PER_TASK * challenges.len()).with_max_len(1).enumerate();
+            tasks.for_each(|(task, sums)| {
+                dispatch!(domain.backend, sum_constraints(coset, task * TILES_PER_TASK, sums))
+            });
+            pieces.groups.par_columns_mut().enumerate().for_each(|(challenge, blocks)| {
+                for (row, block) in blocks.iter_mut().enumerate() {
+                    let position = domain.reverse(row);
+                    block[index] = sums[position / BLOCK * challenges.len() + challenge][position % BLOCK];
+                }
             });
         }
-        drop(labels);
-
-        let mut pieces = Polynomials::zero(BLOCK * challenges.len(), domain.rows)?;
-        pieces.groups.par_columns_mut().enumerate().try_for_each(|(challenge, blocks)| {
-            for (row, block) in blocks.iter_mut().enumerate() {
-                *block = sums[domain.reverse(row) * challenges.len() + challenge];
-            }
-            divide_into_pieces(domain, blocks)
-        })?;
+        pieces.groups.par_columns_mut().try_for_each(|blocks| divide_into_pieces(domain, blocks))?;
         Ok(pieces)
     }
 
+    fn helpers(&self, domain: &Domain) -> Result<Polynomials, Error> {
+        let row_bits = self.circuit.common().degree_bits();
+        let (subgroup, share) = (F::two_adic_subgroup(row_bits), F::inverse_2exp(row_bits));
+        Polynomials::from_coefficients(NEXT_PRODUCTS + self.repetitions.len(), domain.rows, |index, degree| match index
+        {
+            POINT => F::from_bool(degree == 1),
+            IS_FIRST_ROW => share,
+            _ => self.products.coefficient(index - NEXT_PRODUCTS, degree) * subgroup[degree],
+        })
+    }
+
     fn chunks(&self) -> usize {
-        self.circuit.labels.groups.width()
+        self.circuit.labels().groups.width()
     }
 
     fn first_gate_term(&self) -> usize {
@@ -116,24 +130,16 @@ impl Quotient<'_> {
     }
 }
 
-/// Sets `sums` to the gates' terms and those that start the running products at one.
 #[inline(always)]
-fn sum_gates<A: Arithmetic>(
-    arithmetic: A,
-    quotient: &Quotient,
-    constants: &Matrix,
-    is_first_row: &[Block],
-    powers: &[Vec<Constant>],
-    first_row: usize,
-    sums: &mut [Block],
-) {
+fn sum_constraints<A: Arithmetic>(arithmetic: A, coset: &Coset, first_tile: usize, sums: &mut [Block]) {
+    let Coset { quotient, powers, .. } = *coset;
     let common = quotient.circuit.common();
-    let (selectors, wires) = (common.selectors_info.num_selectors(), common.config.num_wires);
+    let (selectors, wires) = (common.selectors_info.num_selectors(), coset.wires.count);
+    let width = wires + coset.constants.count;
     let public_inputs_hash = quotient.public_inputs_hash.elements.map(Constant::from);
-    let columns: Vec<_> = quotient.wires.columns().take(wires).chain(constants.columns()).collect();
     let zeros = [arithmetic.zero(); TOGETHER];
-    let mut loaded = vec![arithmetic.zero(); TOGETHER * columns.len()];
-    let mut constraints = vec![zeros; common.num_gate_constraints];
+    let mut loaded = vec![arithmetic.zero(); TOGETHER * width];
+    let mut constraints = vec![zeros; common.num_gate_constraints.max(quotient.first_gate_term())];
     let mut totals = vec![zeros; powers.len()];
 
     let vectors = sums.len() / powers.len() * A::PARTS;
@@ -141,36 +147,29 @@ fn sum_gates<A: Arithmetic>(
         // A circuit with too few rows repeats its last.
         let places: [_; TOGETHER] = std::array::from_fn(|index| {
             let vector = (first + index).min(vectors - 1);
-            (first_row + vector / A::PARTS, vector % A::PARTS)
+            (first_tile + vector / A::PARTS, vector % A::PARTS)
         });
-        for (loaded, (row, part)) in loaded.chunks_exact_mut(columns.len()).zip(places) {
-            for (element, column) in loaded.iter_mut().zip(&columns) {
-                *element = arithmetic.load(&column[row], part);
-                if let Some(ahead) = column.get(row + TOGETHER) {
-                    arithmetic.prefetch(ahead);
+        for (index, (loaded, (tile, part))) in loaded.chunks_exact_mut(width).zip(places).enumerate() {
+            let (wires, constants) = loaded.split_at_mut(wires);
+            for (loaded, values) in [(wires, coset.wires), (constants, coset.constants)] {
+                for (group, loaded) in loaded.chunks_mut(BLOCK).enumerate() {
+                    for (element, block) in loaded.iter_mut().zip(values.group(group, tile)) {
+                        *element = arithmetic.load(block, part);
+                    }
                 }
             }
+            copy_constraints(arithmetic, coset, (tile, part), index, &mut constraints);
         }
-        let loaded: [_; TOGETHER] = std::array::from_fn(|index| loaded[index * columns.len()..].split_at(wires));
-        let rows = loaded.map(|(wires, constants)| Row { wires, constants: &constants[selectors..] });
-
         totals.fill(zeros);
-        let mut filters = zeros;
-        for (index, (row, part)) in places.into_iter().enumerate() {
-            filters[index] = arithmetic.load(&is_first_row[row], part);
-        }
-        let mut starts = vec![zeros; quotient.repetitions.len()];
-        for (starts, products) in starts.iter_mut().zip(quotient.products.columns()) {
-            for (start, (row, part)) in starts.iter_mut().zip(places) {
-                *start = arithmetic.load(&products[row], part) - arithmetic.one();
-            }
-        }
-        add_filtered(arithmetic, &starts, &filters, powers, 0, &mut totals);
+        let ones = [arithmetic.one(); TOGETHER];
+        add_filtered(arithmetic, &constraints[..quotient.first_gate_term()], &ones, powers, 0, &mut totals);
 
+        let loaded: [_; TOGETHER] = std::array::from_fn(|index| loaded[index * width..][..width].split_at(wires));
+        let rows = loaded.map(|(wires, constants)| Row { wires, constants: &constants[selectors..] });
         for selected in &quotient.circuit.gates {
             let constraints = &mut constraints[..selected.constraints];
             selected.gate.evaluate(arithmetic, &rows, &public_inputs_hash, constraints);
-            filters = [arithmetic.one(); TOGETHER];
+            let mut filters = ones;
             for other in &selected.other_values {
                 for (filter, (_, constants)) in filters.iter_mut().zip(loaded) {
                     *filter = *filter * (arithmetic.constant(other) - constants[selected.selector]);
@@ -180,9 +179,44 @@ fn sum_gates<A: Arithmetic>(
         }
 
         for (challenge, totals) in totals.iter().enumerate() {
-            for (&total, (row, part)) in totals.iter().zip(places) {
-                arithmetic.store(total, &mut sums[(row - first_row) * powers.len() + challenge], part);
+            for (&total, (tile, part)) in totals.iter().zip(places) {
+                arithmetic.store(total, &mut sums[(tile - first_tile) * powers.len() + challenge], part);
             }
+        }
+    }
+}
+
+/// The constraints that each running product starts at one, and grows by each chunk's fraction.
+#[inline(always)]
+fn copy_constraints<A: Arithmetic>(
+    arithmetic: A,
+    coset: &Coset,
+    (tile, part): (usize, usize),
+    row: usize,
+    constraints: &mut [[A::Element; TOGETHER]],
+) {
+    let Coset { quotient, labels, wires, products, helpers, .. } = *coset;
+    let (repeats, chunks) = (quotient.repetitions.len(), quotient.chunks());
+    let points = helpers.get(POINT, tile);
+    for (repeat, repetition) in quotient.repetitions.iter().enumerate() {
+        let mut before = arithmetic.load(products.get(product_index(repeat, 0, repeats, chunks), tile), part);
+        constraints[repeat][row] = arithmetic.load(helpers.get(IS_FIRST_ROW, tile), part) * (before - arithmetic.one());
+        for index in 0..chunks {
+            // This loop is long enough to fetch the next tiles a little at a time.
+            for values in [wires, labels, products] {
+                arithmetic.prefetch(values.group_if_any(repeat * chunks + index, tile + TOGETHER));
+            }
+            let after = if index + 1 == chunks {
+                helpers.get(NEXT_PRODUCTS + repeat, tile)
+            } else {
+                products.get(product_index(repeat, index + 1, repeats, chunks), tile)
+            };
+            let after = arithmetic.load(after, part);
+            let chunk =
+                Chunk { index, values: wires.group(index, tile), next_labels: labels.group(index, tile), points, part };
+            let [numerator, denominator] = repetition.fraction(arithmetic, &chunk);
+            constraints[repeats + repeat * chunks + index][row] = (before * numerator - after * denominator).reduce();
+            before = after;
         }
     }
 }
@@ -198,47 +232,16 @@ fn add_filtered<A: Arithmetic>(
     totals: &mut [[A::Element; TOGETHER]],
 ) {
     for (totals, powers) in totals.iter_mut().zip(powers) {
-        let mut sums = [arithmetic.zero(); TOGETHER];
-        for (constraints, power) in constraints.iter().zip(&powers[first_term..]) {
-            let power = arithmetic.constant(power);
-            for (sum, &constraint) in sums.iter_mut().zip(constraints) {
-                *sum = *sum + constraint * power;
-            }
-        }
-        for index in 0..TOGETHER {
-            totals[index] = totals[index] + sums[index].reduce() * filters[index];
-        }
-    }
-}
-
-/// Adds the terms which say that each running product grows by this chunk's fraction.
-#[inline(always)]
-fn add_copy_steps<A: Arithmetic>(
-    arithmetic: A,
-    quotient: &Quotient,
-    chunk: &Chunk,
-    powers: &[Vec<Constant>],
-    first_row: usize,
-    sums: &mut [Block],
-) {
-    let Quotient { domain, products, repetitions, .. } = *quotient;
-    let (step, chunks) = (chunk.first_wire / BLOCK, quotient.chunks());
-    for (index, repetition) in repetitions.iter().enumerate() {
-        let before = products.column(product_index(index, step, repetitions.len(), chunks));
-        let after = products.column(product_index(index, (step + 1) % chunks, repetitions.len(), chunks));
-        let term = repetitions.len() + index * chunks + step;
-        for (row, sums) in (first_row..).zip(sums.chunks_exact_mut(powers.len())) {
-            // The last step leads into the next row.
-            let row_after =
-                if step + 1 == chunks { domain.reverse((domain.reverse(row) + 1) & (domain.rows - 1)) } else { row };
-            for part in 0..A::PARTS {
-                let [numerator, denominator] = repetition.fraction(arithmetic, chunk, row, part);
-                let constraint = arithmetic.load(&before[row], part) * numerator
-                    - arithmetic.load(&after[row_after], part) * denominator;
-                for (sum, powers) in sums.iter_mut().zip(powers) {
-                    let total = arithmetic.load(sum, part) + constraint * arithmetic.constant(&powers[term]);
-                    arithmetic.store(total, sum, part);
+        // Two sums at a time fit the registers.
+        for first in (0..TOGETHER).step_by(2) {
+            let mut sums = [arithmetic.empty_sum(); 2];
+            for (constraints, power) in constraints.iter().zip(&powers[first_term..]) {
+                for (sum, &constraint) in sums.iter_mut().zip(&constraints[first..]) {
+                    *sum = A::Element::add_product(*sum, constraint, arithmetic.constant(power));
                 }
+            }
+            for (index, sum) in (first..).zip(sums) {
+                totals[index] = totals[index] + A::Element::finish_sum(sum).reduce() * filters[index];
             }
         }
     }

@@ -1,8 +1,8 @@
 //! A circuit as bytes, which are the same on every machine.
 //!
-//! After the header come two sections in the library's encoding, each behind its length: the verifier's data, and the
-//! public inputs with the generators. Then come the copy classes, and the coefficients and Merkle tree of the fixed
-//! polynomials as they lie in memory. Their low-degree extension is left out: computing it is faster than reading it.
+//! After the header come three sections, each behind its length: the verifier's data, the public inputs with the
+//! generators, and the copy classes. The coefficients and Merkle tree of the fixed polynomials follow as they lie in
+//! memory. Every number is little-endian and every field element canonical.
 
 use std::io::{self, Read};
 
@@ -12,6 +12,7 @@ use plonky2::util::serialization::{
 };
 
 use crate::circuit::supported_gates;
+use crate::commitment::Commitment;
 use crate::error::contain;
 use crate::lanes::Backend;
 use crate::matrix::Matrix;
@@ -37,7 +38,7 @@ impl Circuit {
             bytes.extend((section.len() as u64).to_le_bytes());
             bytes.extend(section);
         }
-        for matrix in [&self.constants.groups, &self.labels.groups, &self.fixed_tree.nodes] {
+        for matrix in [&self.constants().groups, &self.labels().groups, &self.fixed.tree.nodes] {
             for column in matrix.columns() {
                 bytes.extend(column.as_flattened().iter().flat_map(|word| word.to_le_bytes()));
             }
@@ -71,14 +72,15 @@ fn read(
 
     let mut constants = Polynomials::zero(common.num_constants, common.degree())?;
     let mut labels = Polynomials::zero(common.config.num_routed_wires, common.degree())?;
-    let mut fixed_tree = Tree::blank(common.degree())?;
-    for matrix in [&mut constants.groups, &mut labels.groups, &mut fixed_tree.nodes] {
+    let mut tree = Tree::blank(common.degree())?;
+    for matrix in [&mut constants.groups, &mut labels.groups, &mut tree.nodes] {
         read_matrix(source, matrix)?;
     }
     if source.take(1).read_to_end(&mut Vec::new()).map_err(Error::Io)? > 0 {
         return Err(Error::Damaged("it goes on after its end"));
     }
-    Ok(Circuit { verifier, gates, generators, constants, labels, fixed_tree, backend })
+    let fixed = Commitment { batches: vec![constants, labels], tree, salts: None };
+    Ok(Circuit { verifier, gates, generators, fixed, backend })
 }
 
 fn fill(source: &mut dyn Read, bytes: &mut [u8]) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 //! The library retries a generator whenever any of its inputs arrives. Here a generator that cannot run waits on one
 //! missing input, which needs no index from targets to generators.
 
+use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use plonky2::field::types::Field;
@@ -12,6 +13,9 @@ use plonky2::iop::witness::{PartitionWitness, Witness as _};
 use zeroize::Zeroize;
 
 use crate::{Circuit, D, Error, F};
+
+/// glibc keeps smaller allocations for itself when they are freed. The part that is never touched costs nothing.
+const RETURNED_BYTES: usize = 33 << 20;
 
 /// What the library's generators need to fill a circuit.
 pub(crate) struct Generators {
@@ -61,8 +65,10 @@ impl<'a> Witness<'a> {
         checks: Checks,
     ) -> Result<Self, Error> {
         let generators = &circuit.generators;
+        let mut values = Vec::with_capacity(generators.class_count.max(RETURNED_BYTES / size_of::<Option<F>>()));
+        values.resize(generators.class_count, None);
         let partition = PartitionWitness {
-            values: vec![None; generators.class_count],
+            values,
             representative_map: &generators.classes,
             num_wires: circuit.common().config.num_wires,
             degree: circuit.common().degree(),
@@ -70,8 +76,8 @@ impl<'a> Witness<'a> {
         let mut schedule = Schedule {
             witness: Self { partition, generators },
             checks,
-            first_waiting: vec![NOBODY; generators.class_count],
-            next_waiting: vec![NOBODY; generators.list.len() + 1],
+            awaited: vec![false; generators.class_count],
+            waiting: HashMap::new(),
             woken: Vec::new(),
             finished: vec![false; generators.list.len()],
             generated: GeneratedValues::empty(),
@@ -102,19 +108,16 @@ impl<'a> Witness<'a> {
 impl Drop for Witness<'_> {
     fn drop(&mut self) {
         self.partition.values.clear();
-        self.partition.values.spare_capacity_mut().zeroize();
+        self.partition.values.spare_capacity_mut()[..self.generators.class_count].zeroize();
     }
 }
-
-/// Waiting lists name a generator by its index plus one.
-const NOBODY: u32 = 0;
 
 struct Schedule<'a> {
     witness: Witness<'a>,
     checks: Checks,
-    /// For each class, the head of a linked list of the generators that wait for it.
-    first_waiting: Vec<u32>,
-    next_waiting: Vec<u32>,
+    /// For each class, whether it may be in `waiting`. Few are, and this is far quicker to look up.
+    awaited: Vec<bool>,
+    waiting: HashMap<usize, Vec<usize>>,
     woken: Vec<usize>,
     finished: Vec<bool>,
     generated: GeneratedValues<F>,
@@ -126,7 +129,6 @@ impl Schedule<'_> {
         let mut unfinished = generators.len();
         // One sweep is enough unless a generator can finish without all that it watches.
         while unfinished > 0 {
-            self.first_waiting.fill(NOBODY);
             for index in 0..generators.len() {
                 self.woken.push(index);
                 while let Some(index) = self.woken.pop() {
@@ -169,8 +171,9 @@ impl Schedule<'_> {
             && let Some(missing) =
                 generator.watch_list().into_iter().find(|&input| !self.witness.partition.contains(input))
         {
-            let head = &mut self.first_waiting[self.witness.class(missing)?];
-            self.next_waiting[index + 1] = std::mem::replace(head, index as u32 + 1);
+            let class = self.witness.class(missing)?;
+            self.awaited[class] = true;
+            self.waiting.entry(class).or_default().push(index);
         }
         Ok(())
     }
@@ -185,10 +188,8 @@ impl Schedule<'_> {
             Some(_) => {}
             empty => {
                 *empty = Some(value);
-                let mut waiting = self.first_waiting[class];
-                while waiting != NOBODY {
-                    self.woken.push(waiting as usize - 1);
-                    waiting = self.next_waiting[waiting as usize];
+                if self.awaited[class] {
+                    self.woken.extend(self.waiting.remove(&class).unwrap_or_default());
                 }
             }
         }

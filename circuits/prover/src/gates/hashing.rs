@@ -17,20 +17,15 @@ const SBOX_INPUTS: usize = MOVED + DIGEST;
 /// Compares each S-box input with its wire, and goes on from the wire.
 struct WireTap<'a, E> {
     rows: &'a [Row<'a, E>; TOGETHER],
-    wire: usize,
-    constraints: std::slice::IterMut<'a, [E; TOGETHER]>,
+    constraints: &'a mut [[E; TOGETHER]],
 }
 
 impl<E: Element> Tap<E> for WireTap<'_, E> {
     #[inline(always)]
-    fn tap(&mut self, inputs: &mut [E; TOGETHER]) {
-        let constraints = self.constraints.next().expect("the library counted the gate's constraints");
-        for index in 0..TOGETHER {
-            let wire = self.rows[index].wires[self.wire];
-            constraints[index] = (inputs[index] - wire).reduce();
-            inputs[index] = wire;
-        }
-        self.wire += 1;
+    fn tap(&mut self, state: usize, sbox: usize, input: E) -> E {
+        let wire = self.rows[state].wires[SBOX_INPUTS + sbox];
+        self.constraints[sbox][state] = (input - wire).reduce();
+        wire
     }
 }
 
@@ -52,9 +47,9 @@ pub(super) fn poseidon<A: Arithmetic>(
             state[DIGEST + word] = state[DIGEST + word] - moved;
         }
     }
-    let mut tap = WireTap { rows, wire: SBOX_INPUTS, constraints: constraints.iter_mut() };
-    poseidon::permute_tapped(arithmetic, &mut states, &mut tap);
-    for (word, constraints) in tap.constraints.take(WIDTH).enumerate() {
+    let (constraints, outputs) = constraints.split_at_mut(constraints.len() - WIDTH);
+    poseidon::permute_tapped(arithmetic, &mut states, &mut WireTap { rows, constraints });
+    for (word, constraints) in outputs.iter_mut().enumerate() {
         for index in 0..TOGETHER {
             constraints[index] = states[index][word] - rows[index].wires[WIDTH + word];
         }

@@ -61,6 +61,21 @@ impl Arithmetic for Bounded {
 }
 
 impl Element for Tracked {
+    type Sum = Self;
+
+    fn start_sum(self, other: Self) -> Self {
+        self * other
+    }
+
+    fn add_product(sum: Self, left: Self, right: Self) -> Self {
+        sum + left * right
+    }
+
+    fn finish_sum(sum: Self) -> Self {
+        assert!(sum.magnitude < PRODUCT_LIMIT, "a sum of products could reach {}", sum.magnitude);
+        sum
+    }
+
     fn square(self) -> Self {
         self * self
     }

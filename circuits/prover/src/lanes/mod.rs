@@ -23,6 +23,9 @@ pub(crate) const BLOCK: usize = 8;
 /// Eight field elements as they lie in memory.
 pub(crate) type Block = [u64; BLOCK];
 
+/// Eight blocks, such as eight polynomials at eight points.
+pub(crate) type Tile = [Block; BLOCK];
+
 /// A block's elements in working form, which only the arithmetic that wrote them can read.
 pub(crate) type Stash = [Block; 2];
 
@@ -33,6 +36,16 @@ pub(crate) type Stash = [Block; 2];
 pub(crate) trait Element:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Neg<Output = Self>
 {
+    /// A sum of products that is still being gathered, which is cheaper than finishing each product.
+    type Sum: Copy;
+
+    /// The sum that begins with `self * other`.
+    fn start_sum(self, other: Self) -> Self::Sum;
+
+    fn add_product(sum: Self::Sum, left: Self, right: Self) -> Self::Sum;
+
+    fn finish_sum(sum: Self::Sum) -> Self;
+
     fn square(self) -> Self;
 
     fn times(self, factor: i32) -> Self;
@@ -67,13 +80,23 @@ pub(crate) trait Arithmetic: Copy {
 
     fn unstash(self, stash: &Stash, part: usize) -> Self::Element;
 
-    /// Hints that `block` will be loaded soon.
     #[inline(always)]
-    fn prefetch(self, _block: &Block) {}
+    fn transpose(self, tile: &mut Tile) {
+        *tile = std::array::from_fn(|lane| tile.map(|block| block[lane]));
+    }
+
+    /// Hints that these blocks will be used soon. Another stage has usually pushed them out of the caches.
+    #[inline(always)]
+    fn prefetch(self, _blocks: &[Block]) {}
 
     #[inline(always)]
     fn zero(self) -> Self::Element {
         self.constant(&const { Constant::new(0) })
+    }
+
+    #[inline(always)]
+    fn empty_sum(self) -> <Self::Element as Element>::Sum {
+        self.zero().start_sum(self.zero())
     }
 
     #[inline(always)]

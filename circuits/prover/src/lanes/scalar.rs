@@ -68,6 +68,23 @@ impl Arithmetic for Scalar {
 }
 
 impl Element for Wide {
+    type Sum = Self;
+
+    #[inline(always)]
+    fn start_sum(self, other: Self) -> Self {
+        self * other
+    }
+
+    #[inline(always)]
+    fn add_product(sum: Self, left: Self, right: Self) -> Self {
+        sum + left * right
+    }
+
+    #[inline(always)]
+    fn finish_sum(sum: Self) -> Self {
+        sum
+    }
+
     #[inline(always)]
     fn square(self) -> Self {
         self * self

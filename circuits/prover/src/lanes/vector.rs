@@ -13,12 +13,14 @@
 //! | reduce    |                   | 0.87         |
 //! | x + y     | x + y < 2^20.5    | x + y        |
 //! | x · y     | x · y < 2^17.5    | x · y + 1    |
+//! | Σ x · y   | Σ x · y < 2^17.5  | Σ (x · y + 1) |
 //! | store     | x < 2^18.5        |              |
 
 use fearless_simd::prelude::*;
+use fearless_simd::u64x8;
 use plonky2::field::types::Field64;
 
-use super::{Arithmetic, BLOCK, Block, Constant, Element, Stash, operator};
+use super::{Arithmetic, BLOCK, Block, Constant, Element, Stash, Tile, operator};
 use crate::F;
 
 const BASE: f64 = (1u64 << 32) as f64;
@@ -113,32 +115,66 @@ impl<S: Simd> Arithmetic for Vector<S> {
 
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    fn prefetch(self, block: &Block) {
+    fn prefetch(self, blocks: &[Block]) {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 
         fearless_simd::kernel!(
             #[inline(always)]
-            fn prefetch(_sse2: Sse2, block: &Block) {
+            fn prefetch(_level: Sse2, block: &Block) {
                 _mm_prefetch::<_MM_HINT_T1>(block.as_ptr().cast());
             }
         );
-        if let Some(sse2) = self.0.level().as_sse2() {
-            prefetch(sse2, block);
+        if let Some(level) = self.0.level().as_sse2() {
+            for block in blocks {
+                prefetch(level, block);
+            }
+        }
+    }
+
+    /// Three perfect shuffles.
+    #[inline(always)]
+    fn transpose(self, tile: &mut Tile) {
+        let mut rows = [u64x8::splat(self.0, 0); BLOCK];
+        for (row, block) in rows.iter_mut().zip(&*tile) {
+            *row = u64x8::load_array_ref(self.0, block);
+        }
+        for _ in 0..BLOCK.ilog2() {
+            let before = rows;
+            for pair in 0..BLOCK / 2 {
+                (rows[2 * pair], rows[2 * pair + 1]) = before[pair].interleave(before[BLOCK / 2 + pair]);
+            }
+        }
+        for (row, block) in rows.iter().zip(tile) {
+            row.store_array(block);
         }
     }
 }
 
-/// The exact product of two limbs, `remainder + quotient·B`. The remainder is B times too small to be a limb.
-struct Product<S: Simd> {
+/// An exact product of two limbs, or a sum of them: `remainder + quotient·B`.
+#[derive(Clone, Copy)]
+pub(crate) struct Product<S: Simd> {
+    /// B times too small to be a limb.
     remainder: S::f64s,
-    quotient: S::f64s,
+    /// The quotient plus [`ROUNDER`].
+    rounded: S::f64s,
 }
 
 impl<S: Simd> Product<S> {
     #[inline(always)]
     fn of(left: S::f64s, right: S::f64s) -> Self {
-        let quotient = left.mul_add(right, ROUNDER) - ROUNDER;
-        Self { remainder: left.mul_sub(right, quotient), quotient }
+        let rounded = left.mul_add(right, ROUNDER);
+        Self { remainder: left.mul_sub(right, rounded - ROUNDER), rounded }
+    }
+
+    #[inline(always)]
+    fn plus(self, left: S::f64s, right: S::f64s) -> Self {
+        let rounded = left.mul_add(right, self.rounded);
+        Self { remainder: self.remainder + left.mul_sub(right, rounded - self.rounded), rounded }
+    }
+
+    #[inline(always)]
+    fn quotient(self) -> S::f64s {
+        self.rounded - ROUNDER
     }
 }
 
@@ -151,6 +187,31 @@ impl<S: Simd> Limbs<S> {
 }
 
 impl<S: Simd> Element for Limbs<S> {
+    /// Karatsuba's three products: of the low limbs, of the high limbs, and of their sums.
+    type Sum = [Product<S>; 3];
+
+    #[inline(always)]
+    fn start_sum(self, other: Self) -> Self::Sum {
+        let sums = Product::of(self.low + self.high, other.low + other.high);
+        [Product::of(self.low, other.low), Product::of(self.high, other.high), sums]
+    }
+
+    #[inline(always)]
+    fn add_product([lows, highs, sums]: Self::Sum, left: Self, right: Self) -> Self::Sum {
+        let sums = sums.plus(left.low + left.high, right.low + right.high);
+        [lows.plus(left.low, right.low), highs.plus(left.high, right.high), sums]
+    }
+
+    /// lows·(1 − B) − highs + sums·B.
+    #[inline(always)]
+    fn finish_sum([lows, highs, sums]: Self::Sum) -> Self {
+        let shared = lows.remainder.mul_sub(BASE, sums.quotient());
+        Self {
+            low: shared - highs.remainder.mul_sub(BASE, lows.quotient()),
+            high: sums.remainder.mul_sub(BASE, highs.quotient()) - shared,
+        }
+    }
+
     /// (l + hB)² = (l − h)(l + h) + h(2l + h)·B.
     #[inline(always)]
     fn square(self) -> Self {
@@ -158,8 +219,8 @@ impl<S: Simd> Element for Limbs<S> {
         let low = Product::<S>::of(self.low - self.high, sum);
         let high = Product::<S>::of(self.high, sum + self.low);
         Self {
-            low: low.remainder.mul_sub(BASE, high.quotient),
-            high: high.remainder.mul_add(BASE, low.quotient + high.quotient),
+            low: low.remainder.mul_sub(BASE, high.quotient()),
+            high: high.remainder.mul_add(BASE, low.quotient() + high.quotient()),
         }
     }
 
@@ -192,14 +253,4 @@ operator!(<S: Simd> Sub for Limbs<S>, fn sub(self, other) {
 
 operator!(<S: Simd> Neg for Limbs<S>, fn neg(self) { Self { low: -self.low, high: -self.high } });
 
-// By Karatsuba the product is lows·(1 − B) − highs + sums·B.
-operator!(<S: Simd> Mul for Limbs<S>, fn mul(self, other) {
-    let lows = Product::<S>::of(self.low, other.low);
-    let highs = Product::<S>::of(self.high, other.high);
-    let sums = Product::<S>::of(self.low + self.high, other.low + other.high);
-    let shared = lows.remainder.mul_sub(BASE, sums.quotient);
-    Self {
-        low: shared - highs.remainder.mul_sub(BASE, lows.quotient),
-        high: sums.remainder.mul_sub(BASE, highs.quotient) - shared,
-    }
-});
+operator!(<S: Simd> Mul for Limbs<S>, fn mul(self, other) { Self::finish_sum(self.start_sum(other)) });

@@ -1,0 +1,34 @@
+use plonky2::util::serialization::DefaultGeneratorSerializer;
+use shoal_prover::{C, Circuit, D, Error};
+
+use crate::{Sample, hiding, plain};
+
+const SERIALIZER: DefaultGeneratorSerializer<C, D> = DefaultGeneratorSerializer { _phantom: std::marker::PhantomData };
+
+#[test]
+fn stored_circuits_are_deterministic_and_prove_again() {
+    for config in [plain(), hiding()] {
+        let sample = Sample::new(config.clone());
+        let bytes = sample.circuit.to_bytes(&SERIALIZER).unwrap();
+        assert!(Sample::new(config).circuit.to_bytes(&SERIALIZER).unwrap() == bytes);
+        let loaded = Circuit::read(&bytes[..], &SERIALIZER).unwrap();
+        assert!(loaded.to_bytes(&SERIALIZER).unwrap() == bytes);
+        sample.circuit.verifier_data().verify(loaded.prove(sample.honest_inputs()).unwrap()).unwrap();
+    }
+}
+
+#[test]
+fn truncated_lengthened_and_foreign_bytes_are_errors() {
+    let bytes = Sample::new(plain()).circuit.to_bytes(&SERIALIZER).unwrap();
+    let damage = |bytes: &[u8]| match Circuit::read(bytes, &SERIALIZER) {
+        Err(Error::Damaged(cause)) => cause,
+        other => panic!("{other:?}"),
+    };
+    for length in (0..bytes.len()).step_by(97).chain([bytes.len() - 1]) {
+        assert_eq!(damage(&bytes[..length]), "it ends early");
+    }
+    assert_eq!(damage(&[&bytes[..], &[0]].concat()), "it goes on after its end");
+    assert!(damage(&bytes[1..]).contains("another version"));
+    assert_eq!(damage(&[&bytes[..16], &[0xff; 8]].concat()), "a section is too long");
+    assert_eq!(damage(&[&bytes[..16], &[0; 8]].concat()), "it does not decode");
+}
