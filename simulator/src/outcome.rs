@@ -33,7 +33,7 @@ pub struct Outcome {
     /// Until the first and the last node held the best result.
     pub first_seconds: f64,
     pub all_seconds: f64,
-    /// Until the last honest node called its result settled, if they all did.
+    /// Until the last honest node with a link called its result settled, if they all did.
     pub settled_seconds: Option<f64>,
     /// Honest nodes that were running at the end, and those of them that held the best result.
     pub running: usize,
@@ -67,20 +67,27 @@ pub struct TreeCost {
 impl TreeCost {
     /// `None` if there is no tree.
     pub(crate) fn of(simulation: &Simulation, time: Duration) -> Option<Self> {
-        let mut children = vec![Vec::new(); simulation.hosts.len()];
-        for (node, parent) in simulation.parents().into_iter().enumerate() {
-            parent.into_iter().for_each(|parent| children[parent].push(node));
+        if simulation.scenario.strategy == Strategy::Gossip {
+            return None;
         }
-        let is_root = |node: &usize| simulation.swarm(*node).is_some_and(|swarm| swarm.snapshot().is_root);
-        let root = (0..children.len()).filter(is_root).max_by_key(|node| children[*node].len())?;
-        let (order, hops) = breadth_first(&children, root);
+        let children = children(&simulation.parents());
+        let (order, hops) = breadth_first(&children, children.len() - 1);
         Some(Self {
             seconds: time.as_secs_f64(),
-            height: hops[*order.last()?],
+            height: order.last().map_or(0, |deepest| hops[*deepest].saturating_sub(1)),
             messages: simulation.spread(|host| host.counters.messages),
             bytes_sent: simulation.spread(|host| host.counters.bytes),
         })
     }
+}
+
+/// Each node's children. One more node, the last, holds the roots together, since faults may leave several.
+pub(crate) fn children(parents: &[Option<usize>]) -> Vec<Vec<usize>> {
+    let mut children = vec![Vec::new(); parents.len() + 1];
+    for (node, parent) in parents.iter().enumerate() {
+        children[parent.unwrap_or(parents.len())].push(node);
+    }
+    children
 }
 
 impl Simulation<'_> {
@@ -110,7 +117,9 @@ impl Simulation<'_> {
             || running().filter(|node| best.is_some() && merit(*node) == best).map(|node| self.hosts[node].improved_at);
         let [first_seconds, all_seconds] =
             [informed().min(), informed().max()].map(|time| time.map_or(scenario.period.as_secs_f64(), seconds));
-        let settled = running().map(|node| self.result(node)?.settled.then_some(self.hosts[node].settled_at));
+        let linked = |node: &usize| self.swarm(*node).is_some_and(|swarm| swarm.snapshot().neighbours > 0);
+        let settled =
+            running().filter(linked).map(|node| self.result(node)?.settled.then_some(self.hosts[node].settled_at));
         let (devices, Reverse(bundles)) = best.unwrap_or_default();
         Outcome {
             topology: scenario.graph.name.clone(),

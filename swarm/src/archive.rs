@@ -1,7 +1,7 @@
 //! Every verified bundle that a node has owned in this round. Overlapping bundles cannot be merged, so
 //! whatever the result lacks is made up from these.
 
-use crate::selection::{Part, Selection};
+use crate::selection::Part;
 use crate::tags::{Bundle, PartId};
 
 /// A piece comes back when the root moves. One that keeps coming back is a replay, or is going in circles.
@@ -79,14 +79,5 @@ impl<P: Ord + Copy, B: Bundle> Archive<P, B> {
 
     pub fn largest(&self) -> usize {
         self.entries.first().map_or(0, |entry| entry.part.len())
-    }
-
-    /// A lower bound on the number of devices, which no neighbour can inflate.
-    pub fn devices_seen(&self) -> usize {
-        let mut disjoint = Selection::new();
-        for part in self.parts(false) {
-            disjoint.insert(part);
-        }
-        disjoint.count
     }
 }

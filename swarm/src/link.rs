@@ -1,6 +1,6 @@
 //! A node's surroundings: its links, its clock, its randomness and its queue of actions.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use rand::rngs::Xoshiro256PlusPlus;
@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::api::{Action, Config, JobId, Role};
 use crate::message::{Message, Prover, Status};
-use crate::tags::PartId;
+use crate::tags::{PartId, Tag};
 
 /// A prover that has failed this often in a round is not asked again.
 pub(crate) const MAX_FAILURES: u8 = 3;
@@ -136,11 +136,13 @@ pub(crate) struct Traffic {
     /// Pieces received that we have not yet confirmed, and how many of those we have dealt with.
     pub pieces_in: u8,
     pub pieces_done: u8,
-    /// Distinct pieces from this neighbour in the archive.
-    pub pieces_kept: usize,
+    pub pieces: Quota,
+    pub jobs: Quota,
     pub job_out: bool,
     pub job_in: bool,
+    /// Our jobs that the neighbour failed, and its jobs that we refused.
     pub failed_jobs: u8,
+    pub refused_jobs: u8,
     pub to_offer: Vec<PartId>,
     /// Parts that we have offered and the neighbour may still ask for.
     pub credit: usize,
@@ -152,6 +154,27 @@ pub(crate) struct Traffic {
     pub wants_offers_again: bool,
     pub offers_again: Limiter,
     pub must_ask_again: bool,
+}
+
+/// Bounds requests by the number of devices, which nobody knows. Each request names a tag that, but for
+/// repairs, an honest neighbour names only once, and a neighbour that makes up a tag is dropped.
+#[derive(Default)]
+pub(crate) struct Quota {
+    /// A prefix tells tags apart well enough.
+    named: BTreeSet<[u8; 8]>,
+    repeats: usize,
+}
+
+impl Quota {
+    const SPARE: usize = 32;
+
+    pub fn admit(&mut self, tag: &Tag) -> bool {
+        if self.named.insert(std::array::from_fn(|index| tag[index])) {
+            return true;
+        }
+        self.repeats += 1;
+        self.repeats <= Self::SPARE + self.named.len()
+    }
 }
 
 /// A sustained rate with a burst.

@@ -157,6 +157,11 @@ impl Forecast {
         *self == Self::default()
     }
 
+    /// A lower bound on the tags in all the pieces.
+    pub(crate) fn tags(&self) -> u64 {
+        self.0.iter().enumerate().map(|(rank, pieces)| u64::from(*pieces) << rank).sum()
+    }
+
     pub(crate) fn add_piece(&mut self, tags: usize) {
         let pieces = &mut self.0[Self::rank(tags)];
         *pieces = pieces.saturating_add(1);

@@ -18,7 +18,7 @@ use crate::tags::Bundle;
 use crate::watch::{Advice, Situation, Watch};
 use crate::work::{Attestation, Client, Work};
 
-/// While parts are still arriving, results are reported at most this often.
+/// A list grows part by part, so one that has not settled is reported at most this often.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Round<P, B> {
@@ -32,6 +32,8 @@ pub(crate) struct Round<P, B> {
     reported_version: u64,
     reported_at: Duration,
     has_settled: bool,
+    /// The phase that this node last reached as the root.
+    phase: Phase,
     own: Option<Part<B>>,
     checks: BTreeMap<JobId, Check<P, B>>,
     /// The state in which the archive was last compared with the result.
@@ -39,8 +41,6 @@ pub(crate) struct Round<P, B> {
     /// The result's version after this node's latest sweeping merge. It goes on while nobody else changes it.
     swept_version: Option<u64>,
     watched_version: u64,
-    /// Pieces that a neighbour may add to the archive.
-    piece_allowance: usize,
     asks: Vec<u64>,
     asked_at: Option<Duration>,
 }
@@ -72,26 +72,27 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             reported_version: 0,
             reported_at: io.now,
             has_settled: false,
+            phase: Phase::Gathering,
             own,
             checks: BTreeMap::new(),
             offered_archive: None,
             swept_version: None,
             watched_version: 0,
-            piece_allowance: 0,
             asks: Vec::new(),
             asked_at: None,
         }
     }
 
-    /// The tags that this node holds or knows to be in the result, as the weight of its cluster.
-    pub fn weight(&self) -> u32 {
+    /// The tags that this node holds, expects or knows to be in the result, as the weight of its cluster.
+    pub fn weight(&self, forecast: Option<Forecast>) -> u32 {
         let held: usize = self.collector.held().iter().map(Part::len).sum();
-        u32::try_from(held.max(self.share.selection.count)).unwrap_or(u32::MAX)
+        let expected = forecast.map_or(0, |forecast| forecast.tags());
+        u32::try_from(expected.max(held.max(self.share.selection.count) as u64)).unwrap_or(u32::MAX)
     }
 
     /// Starts the merges that are due, and works out the phase.
     pub fn collect(&mut self, io: &mut Io<P, B>, route: &Route<P>, survey: Option<Survey>) -> Standing {
-        let is_root = route.place == Place::Root;
+        let (is_root, reached) = (route.place == Place::Root, std::mem::take(&mut self.phase));
         let can_merge = Collector::can_merge(io, route, self.work.state(io));
         if can_merge {
             self.collector.start_merges(io, &mut self.work, is_root && survey.is_some());
@@ -110,7 +111,8 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             // A device on its own has no result: that would be its own bundle, which it must not show.
             Phase::Gathered
         } else {
-            self.phase_at_root(io, route, can_merge)
+            self.phase = self.phase_at_root(io, route, reached, can_merge);
+            self.phase
         };
         Standing { phase, forecast: Some(forecast) }
     }
@@ -129,13 +131,15 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
 
     /// Each step waits until all nodes agree, so that the root never merges a part that a larger one is
     /// about to displace.
-    fn phase_at_root(&mut self, io: &mut Io<P, B>, route: &Route<P>, can_merge: bool) -> Phase {
+    fn phase_at_root(&mut self, io: &mut Io<P, B>, route: &Route<P>, reached: Phase, can_merge: bool) -> Phase {
         for part in self.collector.take_held() {
             self.share.publish(io, &part, Source::Here);
         }
+        // What nodes add while completing unsettles the agreement, but going back would stop the others adding.
         for phase in [Phase::Reclaiming, Phase::Completing] {
             self.publish_archive(io, phase == Phase::Reclaiming);
-            if route.agreed_below(io, self.share.selection.checksum) < phase {
+            if phase >= reached.min(Phase::Completing) && route.agreed_below(io, self.share.selection.checksum) < phase
+            {
                 return phase;
             }
         }
@@ -227,7 +231,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
         let improved = self.reported_version != self.share.version
             && (agreed || selection.count >= self.reported.count && (settled || !only_own));
         let news = settled != self.reported.settled
-            || improved && (!self.share.is_fetching() || io.reached(self.reported_at + REPORT_INTERVAL));
+            || improved && (selection.parts().len() == 1 || io.reached(self.reported_at + REPORT_INTERVAL));
         if !news {
             return;
         }

@@ -104,14 +104,16 @@ impl<P: Ord + Copy> Route<P> {
         }
     }
 
-    /// For an open cluster that borders on others: its root takes on the weight of what it holds, or any member joins a stronger
-    /// neighbour. Returns whether the group changed.
-    pub fn regroup<B>(&mut self, io: &mut Io<P, B>, holding: u32) -> bool {
+    /// For a cluster that borders on others: its root takes on the weight of the tags that it has or expects,
+    /// or a member of an open cluster joins a stronger neighbour. Returns whether the group changed.
+    pub fn regroup<B>(&mut self, io: &mut Io<P, B>, tags: u32, open: bool) -> bool {
         let Some(Group::Cluster { weight, .. }) = self.group else { return false };
+        // Every member must hear of a new weight, so a cluster that is still growing announces it in steps.
+        let outgrown = if open { tags > weight } else { tags / 2 > weight };
         let strongest = io.members().map(|link| (link.heard.group, link.peer)).max();
-        if self.place == Place::Root && holding > weight {
-            self.found_cluster(io, holding);
-        } else if let Some((group, peer)) = strongest.filter(|(group, _)| *group > self.group) {
+        if self.place == Place::Root && outgrown {
+            self.found_cluster(io, tags);
+        } else if let Some((group, peer)) = strongest.filter(|(group, _)| open && *group > self.group) {
             self.enter(group, Place::Below(peer));
         } else {
             return false;
@@ -157,13 +159,15 @@ impl<P: Ord + Copy> Route<P> {
     }
 
     /// Moves the root one hop toward the centre or, if nobody merges there, toward a node that does.
-    /// Call only at the root, with a complete survey. Returns whether it moved.
-    pub fn walk<B>(&mut self, io: &Io<P, B>, can_merge: bool) -> bool {
+    /// Call only at the root. Returns whether it moved.
+    pub fn walk<B>(&mut self, io: &Io<P, B>, survey: &Survey, can_merge: bool) -> bool {
+        // A cluster's root that expects nothing stays put, or it would flee from the cluster that swallows it.
+        let stays = self.anchored || self.gossiping && survey.forecast.is_none_or(|forecast| forecast.is_empty());
         let children =
             || io.members().filter(|link| self.is_child(link)).filter_map(|link| Some((link.heard.shape?, link.peer)));
         let toward_centre = children().max_by_key(|(shape, _)| shape.height).filter(|(tallest, peer)| {
             let others = children().filter(|(_, other)| other != peer).map(|(shape, _)| shape.height.saturating_add(1));
-            !self.anchored && tallest.height > others.max().unwrap_or(0)
+            !stays && tallest.height > others.max().unwrap_or(0)
         });
         let toward_merger = || children().filter_map(|(shape, peer)| Some((shape.merger_distance?, peer))).min();
         let (next, anchored) = match toward_centre {

@@ -20,6 +20,10 @@ impl<B: Bundle> Part<B> {
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
+        // Where nobody merges there are thousands of single tags, and their ids decide without a memory access.
+        if self.id.count == 1 && other.id.count == 1 {
+            return self.id.digest == other.id.digest;
+        }
         self.bundle.tags().overlaps(other.bundle.tags())
     }
 }

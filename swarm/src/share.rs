@@ -37,10 +37,6 @@ impl<B: Bundle> Share<B> {
         Self { selection: Selection::new(), version: 0, holes: 0, fetching: BTreeMap::new() }
     }
 
-    pub fn is_fetching(&self) -> bool {
-        !self.fetching.is_empty()
-    }
-
     /// Puts a verified bundle in the result, if it belongs there. An observer passes on only its own.
     pub fn publish<P: Ord + Copy>(&mut self, io: &mut Io<P, B>, part: &Part<B>, source: Source<P>) {
         let insertion = self.selection.insert(part);

@@ -256,19 +256,22 @@ impl<P: Ord + Copy, B: Bundle> Swarm<P, B> {
             && route.group.is_none()
             && round.work.attestation != Attestation::Due
         {
-            route.found_cluster(io, round.weight());
+            route.found_cluster(io, round.weight(None));
         }
         loop {
             let survey = route.survey(io, &self.tree, prover != Prover::Absent);
-            if survey.is_some() && route.place == Place::Root && route.walk(io, Collector::can_merge(io, route, prover))
+            if let Some(survey) = &survey
+                && route.place == Place::Root
+                && route.walk(io, survey, Collector::can_merge(io, route, prover))
             {
                 continue;
             }
             let shape = survey.map(|survey| survey.shape);
             let Some(round) = &mut self.round else { return (shape, Standing::default()) };
             let standing = round.collect(io, route, survey);
-            let whole = shape.is_some_and(|shape| shape.whole);
-            if standing.phase < Phase::Gathered || whole || !route.regroup(io, round.weight()) {
+            let borders_others = shape.is_some_and(|shape| !shape.whole);
+            if !borders_others || !route.regroup(io, round.weight(standing.forecast), standing.phase >= Phase::Gathered)
+            {
                 return (shape, standing);
             }
         }

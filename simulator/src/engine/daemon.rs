@@ -246,17 +246,17 @@ impl Simulation<'_> {
         if task.life != host.life {
             return;
         }
-        let round = host.round;
+        let (round, measured) = (host.round, u64::from(host.round == Self::ROUND));
         let event = match task.work {
             Work::Attest if host.tampered => Event::Attested { round, bundle: None },
             Work::Attest => {
-                host.counters.attestations += 1;
+                host.counters.attestations += measured;
                 host.tag.take_if(|(of, _)| *of != round);
                 let (_, tag) = *host.tag.get_or_insert_with(|| (round, self.random.random()));
                 Event::Attested { round, bundle: Some(Proof { tags: TagSet::single(tag), round, genuine: true }) }
             }
             Work::Merge(job, merged) => {
-                host.counters.merges += 1;
+                host.counters.merges += measured;
                 Event::Merged { job, bundle: Some(merged) }
             }
             Work::Verify => {

@@ -7,7 +7,7 @@ use shoal_swarm::Role;
 use super::escape;
 use crate::engine::Simulation;
 use crate::graph::{Graph, breadth_first};
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, children};
 
 const MAX_NODES: usize = 2000;
 const MAX_EDGES: usize = 20_000;
@@ -85,12 +85,7 @@ impl Drawing {
 
     /// Puts each node on the ring of its depth, in a wedge as wide as its share of the leaves.
     fn radial_positions(&self) -> Vec<[f64; 2]> {
-        // One more node holds the roots together, in case faults have left several.
-        let hub = self.nodes();
-        let mut children = vec![Vec::new(); hub + 1];
-        for (node, parent) in self.parents.iter().enumerate() {
-            children[parent.unwrap_or(hub)].push(node);
-        }
+        let (children, hub) = (children(&self.parents), self.nodes());
         let centre = if let [root] = children[hub][..] { root } else { hub };
         let (order, depths) = breadth_first(&children, centre);
         let mut leaves = vec![1.0; hub + 1];

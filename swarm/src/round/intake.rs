@@ -5,11 +5,11 @@ use super::Round;
 use crate::api::{Action, DropReason, JobId, Role, Verdict};
 use crate::archive::Custody;
 use crate::collect::PIECE_WINDOW;
-use crate::link::{ALLOWANCE, Io, Link, LinkId};
+use crate::link::{ALLOWANCE, Io, Link, LinkId, MAX_FAILURES};
 use crate::message::{Forecast, Message};
 use crate::selection::Part;
 use crate::share::{Share, Source};
-use crate::tags::Bundle;
+use crate::tags::{Bundle, Tag};
 use crate::work::{Attestation, Client, answer_job};
 
 /// Requests to attest whose echoes are still recognised.
@@ -57,7 +57,15 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
                 require(!std::mem::replace(&mut traffic.job_in, true), "it sent a second job")?;
                 let mergeable = left.is_mergeable() && right.is_mergeable() && !left.tags().overlaps(right.tags());
                 require(mergeable, "it sent a pair that cannot be merged")?;
-                self.verify(io, from, Part::new(left), Purpose::JobLeft(right));
+                // After a merge, the greater of the two first tags is never again the first of a bundle.
+                if traffic.jobs.admit(first_tag(&left).max(first_tag(&right))) {
+                    self.verify(io, from, Part::new(left), Purpose::JobLeft(right));
+                } else if traffic.refused_jobs < MAX_FAILURES {
+                    traffic.refused_jobs += 1;
+                    answer_job(io, from, None);
+                } else {
+                    return Err(DropReason::Flooding);
+                }
             }
             Message::JobDone(answer) => {
                 let being_checked =
@@ -111,24 +119,15 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             if let Some(part) = self.archive.take_back(&part.id) {
                 self.accept_piece(part);
             }
-        } else if self.has_room_for(link) {
-            link.traffic.pieces_kept += 1;
+        } else if link.traffic.pieces.admit(first_tag(&part.bundle)) {
             link.allowance.refund(ALLOWANCE);
             let from = link.id();
             self.verify(io, from, part, Purpose::Piece);
             return Ok(());
         }
+        // A piece that is turned away is not lost: its sender publishes it when the result lacks it.
         confirm_piece(io, index);
         Ok(())
-    }
-
-    /// Honest pieces are disjoint, so there are no more of them than devices. A piece that is turned away is
-    /// not lost: its sender publishes it when the result lacks it.
-    fn has_room_for(&mut self, link: &Link<P>) -> bool {
-        if link.traffic.pieces_kept >= self.piece_allowance {
-            self.piece_allowance = 64 + 4 * self.archive.devices_seen();
-        }
-        link.traffic.pieces_kept < self.piece_allowance
     }
 
     fn accept_piece(&mut self, part: Part<B>) {
@@ -255,6 +254,11 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
         self.collector.finish(&mut self.archive, Some(link.id()), None);
         link.traffic.asked.iter().for_each(|id| self.share.fetched(id));
     }
+}
+
+/// Messages with a bundle without tags are refused before this.
+fn first_tag(bundle: &impl Bundle) -> &Tag {
+    &bundle.tags().as_slice()[0]
 }
 
 fn keep<P, B: Bundle>(io: &mut Io<P, B>, part: &Part<B>, own: bool) {
