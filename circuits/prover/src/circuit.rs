@@ -67,7 +67,7 @@ impl Circuit {
     /// Proves on all cores. The library's verifier has accepted every proof that this returns.
     pub fn prove(&self, inputs: PartialWitness<F>) -> Result<Proof, Error> {
         contain(Error::Internal, || {
-            let proof = prove(self, Witness::generate(self, inputs.target_values.into_iter(), Checks::Refuse)?)?;
+            let proof = prove(self, Witness::generate(self, &[], inputs, Checks::Refuse)?)?;
             // A gate that does not hold still gives a quotient, so only verifying shows it.
             let verdict = self.verifier.verify(proof.clone());
             verdict.map(|()| proof).map_err(|_| Error::Unsatisfied("a gate's constraint does not hold".into()))

@@ -16,7 +16,7 @@ use crate::{Error, F};
 pub(crate) const COSETS: usize = BLOCK;
 pub(crate) const RATE_BITS: usize = COSETS.ilog2() as usize;
 
-/// Up to this size no kernel needs to reduce inside a transform or a sum over all rows.
+/// Up to this size a transform stays within the limits of the lanes without reducing.
 pub(crate) const MAX_ROW_BITS: usize = 16;
 
 /// A part of a transform that fits the first-level cache with its roots.

@@ -64,10 +64,8 @@ pub mod danger {
         inputs: PartialWitness<F>,
         overrides: &[(Target, F)],
     ) -> Result<Proof, Error> {
-        let common = circuit.common();
-        let mut inputs: Vec<_> = inputs.target_values.into_iter().collect();
-        inputs.sort_by_key(|(target, _)| target.index(common.config.num_wires, common.degree()));
-        let inputs = overrides.iter().copied().chain(inputs);
-        contain(Error::Internal, || crate::prove::prove(circuit, Witness::generate(circuit, inputs, Checks::Skip)?))
+        contain(Error::Internal, || {
+            crate::prove::prove(circuit, Witness::generate(circuit, overrides, inputs, Checks::Skip)?)
+        })
     }
 }

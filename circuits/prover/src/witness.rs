@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use plonky2::field::types::Field;
 use plonky2::iop::generator::{GeneratedValues, WitnessGeneratorRef};
 use plonky2::iop::target::Target;
-use plonky2::iop::witness::{PartitionWitness, Witness as _};
+use plonky2::iop::witness::{PartialWitness, PartitionWitness, Witness as _};
 use zeroize::Zeroize;
 
 use crate::{Circuit, D, Error, F};
@@ -59,20 +59,18 @@ pub(crate) struct Witness<'a> {
 }
 
 impl<'a> Witness<'a> {
+    /// Sets `overrides`, then `inputs` in the order of their targets, then runs the generators.
     pub(crate) fn generate(
         circuit: &'a Circuit,
-        inputs: impl Iterator<Item = (Target, F)>,
+        overrides: &[(Target, F)],
+        mut inputs: PartialWitness<F>,
         checks: Checks,
     ) -> Result<Self, Error> {
         let generators = &circuit.generators;
         let mut values = Vec::with_capacity(generators.class_count.max(RETURNED_BYTES / size_of::<Option<F>>()));
         values.resize(generators.class_count, None);
-        let partition = PartitionWitness {
-            values,
-            representative_map: &generators.classes,
-            num_wires: circuit.common().config.num_wires,
-            degree: circuit.common().degree(),
-        };
+        let (num_wires, degree) = (circuit.common().config.num_wires, circuit.common().degree());
+        let partition = PartitionWitness { values, representative_map: &generators.classes, num_wires, degree };
         let mut schedule = Schedule {
             witness: Self { partition, generators },
             checks,
@@ -82,11 +80,15 @@ impl<'a> Witness<'a> {
             finished: vec![false; generators.list.len()],
             generated: GeneratedValues::empty(),
         };
-        for (target, value) in inputs {
-            schedule.set(target, value)?;
-        }
-        schedule.run_all()?;
-        Ok(schedule.witness)
+        let mut given: Vec<_> = inputs.target_values.iter().collect();
+        given.sort_unstable_by_key(|(target, _)| target.index(num_wires, degree));
+        let mut given = overrides.iter().map(|(target, value)| (target, value)).chain(given);
+        let outcome = given.try_for_each(|(&target, &value)| schedule.set(target, value));
+        let outcome = outcome.and_then(|()| schedule.run_all());
+        inputs.target_values.values_mut().for_each(|value| value.0.zeroize());
+        schedule.generated.target_values.clear();
+        schedule.generated.target_values.spare_capacity_mut().zeroize();
+        outcome.map(|()| schedule.witness)
     }
 
     #[inline]

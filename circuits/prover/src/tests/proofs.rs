@@ -34,7 +34,8 @@ fn blinding_rows_are_filled_afresh() {
     let mut config = CircuitConfig::standard_recursion_zk_config();
     config.fri_config.reduction_strategy = FriReductionStrategy::ConstantArityBits(1, 1);
     let circuit = Circuit::new(CircuitBuilder::<F, D>::new(config.clone()).build::<C>()).unwrap();
-    let [first, second] = [(); 2].map(|()| Witness::generate(&circuit, std::iter::empty(), Checks::Refuse).unwrap());
+    let [first, second] =
+        [(); 2].map(|()| Witness::generate(&circuit, &[], PartialWitness::new(), Checks::Refuse).unwrap());
     let is_blinded = |&row: &usize| {
         (0..config.num_wires).all(|wire| ![F::ZERO, second.wire(wire, row)].contains(&first.wire(wire, row)))
     };

@@ -17,6 +17,16 @@ fn stored_circuits_are_deterministic_and_prove_again() {
     }
 }
 
+/// Users pin digests, so the bytes may not depend on the run, the lanes or the processor.
+#[test]
+fn the_stored_bytes_are_the_same_everywhere() {
+    let bytes = Sample::new(hiding()).circuit.to_bytes(&SERIALIZER).unwrap();
+    assert_eq!(
+        blake3::hash(&bytes).to_hex().as_str(),
+        "c96069d69ab3c00ac75f92f8a4ad0d8680c459ba13e7e89d30d7429b0833f056"
+    );
+}
+
 #[test]
 fn truncated_lengthened_and_foreign_bytes_are_errors() {
     let bytes = Sample::new(plain()).circuit.to_bytes(&SERIALIZER).unwrap();
