@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses its own part of this")]
 
+pub mod namespaces;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -41,7 +43,12 @@ impl Answer {
 /// Runs `shoal --json` in `folder`. It must print exactly one JSON object, and not panic.
 #[track_caller]
 pub fn shoal_with(folder: &Path, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Answer {
-    let output = Command::new(SHOAL).current_dir(folder).args(arguments).arg("--json").output().unwrap();
+    answer_of(Command::new(SHOAL).current_dir(folder).args(arguments))
+}
+
+#[track_caller]
+pub fn answer_of(command: &mut Command) -> Answer {
+    let output = command.arg("--json").output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(!stderr.contains("panicked"), "{stderr}");
     let json = serde_json::from_slice(&output.stdout).unwrap_or_else(|cause| panic!("{cause}; stderr: {stderr}"));

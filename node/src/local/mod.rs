@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use shoal_attest::Schedule;
 use shoal_attest::backend::BackendKind;
-use shoal_attest::component::software::{CONFIG_FILE, SOCKET_FILE};
 use shoal_attest::folder::{Enrolment, FleetFolder};
 use shoal_proto::verifier::v1::{Attestation, RoundResult, Status, Verdict};
 
@@ -132,9 +131,15 @@ impl LocalSwarm {
         let mut installed = fs::read(&image)?;
         installed[0] ^= u8::from(plan.tampered.contains(&index));
         fs::write(&firmware, installed)?;
-        let (socket, log) = (folder.join(SOCKET_FILE), folder.join("component.log"));
-        let component = Process::component(&plan.program, &folder.join(CONFIG_FILE), &socket, &log)?;
+        let component = Process::device_component(&plan.program, &folder)?;
         self.devices.push(Device { node: Daemon::start(&plan.program, Kind::Node, &folder)?, component, firmware });
+        Ok(())
+    }
+
+    pub fn restart_component(&mut self, device: usize) -> Result<()> {
+        let Device { node, component, .. } = &mut self.devices[device];
+        component.kill();
+        *component = Process::device_component(&self.plan.program, &node.folder)?;
         Ok(())
     }
 

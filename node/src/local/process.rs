@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use shoal_attest::component::Server;
+use shoal_attest::component::software::{CONFIG_FILE, SOCKET_FILE};
 use shoal_attest::files::{self, Access};
 use shoal_proto::verifier::v1::{Demands, GetRoundRequest, GetStatusRequest, RoundResult, Status};
 use shoal_verifier::client::{self, Client};
@@ -41,6 +42,11 @@ impl Process {
             .wait_until(|| Server::is_running(socket).then_some(()))
             .context("the trusted component did not start")?;
         Ok(process)
+    }
+
+    /// Starts the software component of a device's folder, where its node looks for it.
+    pub fn device_component(program: &Path, device: &Path) -> Result<Self> {
+        Self::component(program, &device.join(CONFIG_FILE), &device.join(SOCKET_FILE), &device.join("component.log"))
     }
 
     pub fn id(&self) -> u32 {

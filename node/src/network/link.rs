@@ -154,9 +154,11 @@ async fn greet(
     let member = Member::verify(&identity.fleet, hello.certificate.as_ref().context("it showed no certificate")?)?;
     let certified = PublicKey::from(ed25519::PublicKey::try_from_bytes(&member.key)?);
     ensure!(certified.to_peer_id() == peer, "the certificate is for another key than the connection's");
-    let own_role = Member::verify(&identity.fleet, &identity.certificate)?.role;
+    // An operator only publishes, under no verifier context.
+    let is_operator =
+        || Member::verify(&identity.fleet, &identity.certificate).is_ok_and(|own| own.role == Role::Operator);
     ensure!(
-        hello.verifier_context == identity.verifier_context || [member.role, own_role].contains(&Role::Operator),
+        hello.verifier_context == identity.verifier_context || member.role == Role::Operator || is_operator(),
         "the two sides attest under different verifier contexts"
     );
     Ok((member, hello))

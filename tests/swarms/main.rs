@@ -1,0 +1,42 @@
+//! Swarms of real processes with real proofs, one at a time.
+
+mod admission;
+#[path = "../common/mod.rs"]
+mod common;
+mod demo;
+mod faults;
+mod hosts;
+mod service;
+
+use shoal_node::local::{LocalSwarm, Plan};
+use shoal_proto::verifier::v1::{Appraisal, Verdict};
+use tempfile::TempDir;
+use tokio::sync::MutexGuard;
+
+use crate::common::{PATIENCE, SHOAL, swarm_turn};
+
+/// A running swarm. The fields are dropped in this order.
+struct Running {
+    swarm: LocalSwarm,
+    folder: TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+/// Starts the devices, linked in a chain unless `adjust` says otherwise, but not yet the board.
+async fn start(devices: usize, adjust: impl FnOnce(&mut Plan)) -> Running {
+    let (turn, folder) = (swarm_turn().await, tempfile::tempdir().unwrap());
+    let chain = (1..devices).map(|device| (device - 1, device)).collect();
+    let mut plan = Plan::new(SHOAL.into(), folder.path().to_owned(), devices, chain);
+    adjust(&mut plan);
+    let mut swarm = LocalSwarm::start(plan).await.unwrap();
+    swarm.wait_until_ready().await.unwrap();
+    Running { swarm, folder, _turn: turn }
+}
+
+/// The verifier's settled and valid result, once every device has attested or failed to.
+async fn settled(swarm: &mut LocalSwarm) -> Appraisal {
+    let result = swarm.wait_for_result(PATIENCE, |_| ()).await.unwrap().expect("a result");
+    let appraisal = result.appraisal.unwrap();
+    assert!(result.settled && appraisal.verdict() == Verdict::Valid, "{appraisal:?}");
+    appraisal
+}
