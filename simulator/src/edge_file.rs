@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::graph::{Edge, Graph, breadth_first};
 use crate::scenario::{BANDWIDTH_MBIT, LATENCY_MS, LOSS};
 use crate::{Error, check_range, read_text};
@@ -22,6 +24,8 @@ const END_NAMES: [[&str; 2]; 10] = [
     ["parent", "child"],
 ];
 const FIGURE_NAMES: [&str; 3] = ["bandwidth_mbit", "latency_ms", "loss"];
+/// What spreadsheets and data frames write where a value is missing.
+const PLACEHOLDERS: [&str; 8] = ["nan", "n/a", "null", "#n/a", "#div/0!", "#ref!", "#value!", "#name?"];
 
 struct Row {
     line: usize,
@@ -36,7 +40,9 @@ struct Columns {
 }
 
 pub(crate) fn read(path: &Path) -> Result<Graph, Error> {
-    parse(&read_text(path, MAX_BYTES)?).map_err(|problem| Error::File { path: path.into(), problem })
+    // Otherwise two spellings that look alike would be two devices.
+    let text: String = read_text(path, MAX_BYTES)?.nfkc().collect();
+    parse(&text).map_err(|problem| Error::File { path: path.into(), problem })
 }
 
 fn parse(text: &str) -> Result<Graph, String> {
@@ -58,15 +64,24 @@ fn parse(text: &str) -> Result<Graph, String> {
         let [Some(from), Some(to)] = columns.ends.map(cell) else {
             return Err(at_line(format!("a link needs two devices, but this is {:?}", cells.join(" "))));
         };
+        let mut number = |label: &str| {
+            let folded = label.to_lowercase();
+            if PLACEHOLDERS.contains(&&*folded) {
+                return Err(at_line(format!("{label:?} stands where a device's name belongs")));
+            }
+            let number = *numbers.entry(folded).or_insert_with(|| {
+                graph.labels.push(label.into());
+                graph.labels.len() - 1
+            });
+            match &graph.labels[number] {
+                earlier if earlier == label => Ok(number),
+                earlier => Err(at_line(format!("{label:?} and {earlier:?} differ only in case; spell them alike"))),
+            }
+        };
+        let ends = [number(from)?, number(to)?];
         if from == to {
             return Err(at_line(format!("{from:?} is linked to itself")));
         }
-        let ends = [from, to].map(|label| {
-            *numbers.entry(label).or_insert_with(|| {
-                graph.labels.push(label.into());
-                graph.labels.len() - 1
-            })
-        });
         let figure = |index: usize, range| {
             let name = FIGURE_NAMES[index];
             let parse = |text: &str| text.parse().map_err(|_| format!("{name} is {text:?}; write a number like 0.5"));
@@ -99,11 +114,16 @@ fn parse(text: &str) -> Result<Graph, String> {
     }
 }
 
+fn is_remark(line: &str) -> bool {
+    let begins = |start: &&str| line.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start));
+    line.is_empty() || begins(&"sep=") || line.starts_with('#') && !PLACEHOLDERS.iter().any(begins)
+}
+
 /// The lines that hold anything but a comment, without their empty cells at the end.
 fn rows(text: &str) -> Result<Vec<Row>, String> {
     let lines = || {
         let lines = text.lines().flat_map(|line| line.split('\r')).zip(1..);
-        lines.filter(|(line, _)| !line.trim().is_empty() && !line.trim_start().starts_with('#'))
+        lines.filter(|(line, _)| !is_remark(line.trim()))
     };
     // A delimiter parts every row, whereas a comma in a name or a number is in only some.
     let delimiter =

@@ -65,7 +65,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             work: Work::new(if must_attest { Attestation::Due } else { Attestation::Done }),
             collector: Collector::new(),
             archive,
-            share: Share::new(),
+            share: Share::new(io.config.role),
             watch: Watch::new(io.now, time_left),
             advice: Advice::default(),
             reported: RoundResult { round: io.round, bundles: Vec::new(), count: 0, settled: false },
@@ -88,6 +88,12 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
         let held: usize = self.collector.held().iter().map(Part::len).sum();
         let expected = forecast.map_or(0, |forecast| forecast.tags());
         u32::try_from(expected.max(held.max(self.share.selection.count) as u64)).unwrap_or(u32::MAX)
+    }
+
+    /// Whether pieces are on their way here, or wait here to be merged.
+    pub fn is_collecting(&self, survey: &Survey) -> bool {
+        let here = self.collector.held().len() + self.checks.values().filter_map(Check::piece_len).count();
+        here > 1 || self.collector.is_merging() || survey.forecast.is_some_and(|forecast| !forecast.is_empty())
     }
 
     /// Starts the merges that are due, and works out the phase.

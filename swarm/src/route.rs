@@ -109,7 +109,7 @@ impl<P: Ord + Copy> Route<P> {
     pub fn regroup<B>(&mut self, io: &mut Io<P, B>, tags: u32, open: bool) -> bool {
         let Some(Group::Cluster { weight, .. }) = self.group else { return false };
         // Every member must hear of a new weight, so a cluster that is still growing announces it in steps.
-        let outgrown = if open { tags > weight } else { tags / 2 > weight };
+        let outgrown = if open { tags > weight } else { tags / 2 >= weight.max(1) };
         let strongest = io.members().map(|link| (link.heard.group, link.peer)).max();
         if self.place == Place::Root && outgrown {
             self.found_cluster(io, tags);
@@ -159,10 +159,10 @@ impl<P: Ord + Copy> Route<P> {
     }
 
     /// Moves the root one hop toward the centre or, if nobody merges there, toward a node that does.
-    /// Call only at the root. Returns whether it moved.
-    pub fn walk<B>(&mut self, io: &Io<P, B>, survey: &Survey, can_merge: bool) -> bool {
-        // A cluster's root that expects nothing stays put, or it would flee from the cluster that swallows it.
-        let stays = self.anchored || self.gossiping && survey.forecast.is_none_or(|forecast| forecast.is_empty());
+    /// Call only at the root, with a complete survey. Returns whether it moved.
+    pub fn walk<B>(&mut self, io: &Io<P, B>, collecting: bool, can_merge: bool) -> bool {
+        // A cluster's root with nothing to collect stays put, or it would flee from the cluster that swallows it.
+        let stays = self.anchored || self.gossiping && !collecting;
         let children =
             || io.members().filter(|link| self.is_child(link)).filter_map(|link| Some((link.heard.shape?, link.peer)));
         let toward_centre = children().max_by_key(|(shape, _)| shape.height).filter(|(tallest, peer)| {

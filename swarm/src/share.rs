@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::api::{DropReason, Role};
 use crate::archive::Archive;
-use crate::link::{Io, Link, Rate};
+use crate::link::{Io, Link, LinkId, Rate};
 use crate::message::{MAX_OFFER, Message};
 use crate::selection::{Insertion, Part, Selection};
 use crate::tags::{Bundle, PartId};
@@ -23,28 +23,38 @@ pub(crate) struct Share<B> {
     pub holes: u64,
     /// How many copies of each part are on their way or being verified.
     fetching: BTreeMap<PartId, usize>,
+    /// Whether neighbours' parts are passed on. An observer starts to when they conflict, since only the
+    /// devices can make up for what a displaced part held.
+    relays: bool,
 }
 
 /// Where a part of the result came from.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Source<P> {
     Here,
-    Neighbour(P),
+    /// After a restart, the same peer may no longer have it.
+    Neighbour(LinkId<P>),
 }
 
 impl<B: Bundle> Share<B> {
-    pub fn new() -> Self {
-        Self { selection: Selection::new(), version: 0, holes: 0, fetching: BTreeMap::new() }
+    pub fn new(role: Role) -> Self {
+        Self {
+            selection: Selection::new(),
+            version: 0,
+            holes: 0,
+            fetching: BTreeMap::new(),
+            relays: role != Role::Observer,
+        }
     }
 
-    /// Puts a verified bundle in the result, if it belongs there. An observer passes on only its own.
+    /// Puts a verified bundle in the result, if it belongs there.
     pub fn publish<P: Ord + Copy>(&mut self, io: &mut Io<P, B>, part: &Part<B>, source: Source<P>) {
         let insertion = self.selection.insert(part);
-        let offer = insertion != Insertion::Refused && (source == Source::Here || io.config.role != Role::Observer);
+        let offer = insertion != Insertion::Refused && (source == Source::Here || self.relays);
         for link in &mut io.links {
-            let traffic = &mut link.traffic;
+            let (id, traffic) = (link.id(), &mut link.traffic);
             let has_it = forget(&mut traffic.offered, &part.id) || traffic.asked.contains(&part.id);
-            if offer && !has_it && source != Source::Neighbour(link.peer) {
+            if offer && !has_it && source != Source::Neighbour(id) {
                 traffic.to_offer.push(part.id);
             }
             // Parts that lost to a displaced one were not kept, and may be needed now.
@@ -52,19 +62,31 @@ impl<B: Bundle> Share<B> {
         }
         self.version += u64::from(insertion != Insertion::Refused);
         self.holes += u64::from(insertion == Insertion::LeftHoles);
-    }
-
-    /// Forgets all offers of a part that the result has no place for.
-    pub fn decline<P>(io: &mut Io<P, B>, id: &PartId) {
-        for link in &mut io.links {
-            forget(&mut link.traffic.offered, id);
+        if insertion != Insertion::Grew {
+            self.note_conflict(io, part, insertion);
         }
     }
 
+    fn note_conflict<P>(&mut self, io: &mut Io<P, B>, part: &Part<B>, insertion: Insertion) {
+        let covered = || self.selection.parts().iter().any(|kept| part.bundle.tags().is_subset(kept.bundle.tags()));
+        if !self.relays && (insertion == Insertion::LeftHoles || !covered()) {
+            self.relays = true;
+            io.links.iter_mut().for_each(|link| link.traffic.wants_offers_again = true);
+        }
+    }
+
+    /// Forgets all offers of a part that the result has no place for, and that therefore needs no verdict.
+    pub fn decline<P>(&mut self, io: &mut Io<P, B>, part: &Part<B>) {
+        self.fetched(&part.id);
+        for link in &mut io.links {
+            forget(&mut link.traffic.offered, &part.id);
+        }
+        self.note_conflict(io, part, Insertion::Refused);
+    }
+
     pub fn offer_all<P: Ord + Copy>(&self, io: &mut Io<P, B>, link: usize, archive: &Archive<P, B>) {
-        let relays = io.config.role != Role::Observer;
         let ids = self.selection.parts().iter().map(|part| part.id);
-        io.links[link].traffic.to_offer = ids.filter(|id| relays || archive.contains(id)).collect();
+        io.links[link].traffic.to_offer = ids.filter(|id| self.relays || archive.contains(id)).collect();
     }
 
     pub fn handle_offer<P>(&self, link: &mut Link<P>, ids: Vec<PartId>) -> Result<(), DropReason> {

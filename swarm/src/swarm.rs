@@ -260,11 +260,11 @@ impl<P: Ord + Copy, B: Bundle> Swarm<P, B> {
         }
         loop {
             let survey = route.survey(io, &self.tree, prover != Prover::Absent);
-            if let Some(survey) = &survey
-                && route.place == Place::Root
-                && route.walk(io, survey, Collector::can_merge(io, route, prover))
-            {
-                continue;
+            if let Some(survey) = survey.as_ref().filter(|_| route.place == Place::Root) {
+                let collecting = self.round.as_ref().is_some_and(|round| round.is_collecting(survey));
+                if route.walk(io, collecting, Collector::can_merge(io, route, prover)) {
+                    continue;
+                }
             }
             let shape = survey.map(|survey| survey.shape);
             let Some(round) = &mut self.round else { return (shape, Standing::default()) };

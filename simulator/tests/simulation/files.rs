@@ -23,6 +23,7 @@ fn edge_files_give_one_graph_however_they_are_saved() {
         "# a comment, with a comma\n1\t2\n\n2\t3\n3\t4\n",
         "Plant 7;;\n;;\n\"Source\";\"Target\";\n\"1\";\"2\";\n2 ; 3;\n3;4;\n;;\n",
         ",target,source,note\r0,2,1,\"near, indoors\"\r1,3,2\r2,4,3,far\r",
+        "sep=;\n１;2\n2;3\n3;4\n",
         "1,2\n2,1\n2,3\n3,4\n3,2\n",
     ];
     for text in forms {
@@ -44,7 +45,9 @@ fn edge_files_may_name_devices_and_describe_links() {
 
 #[test]
 fn bad_edge_files_get_their_cause() {
-    let cases: [(&[u8], &str); 11] = [
+    let cases: [(&[u8], &str); 13] = [
+        (b"1,2\n#REF!,2\n", "line 2: \"#REF!\" stands where"),
+        (b"hub,a\na,Hub\n", "differ only in case"),
         (b"", "lists no links"),
         (b"from,to\n", "lists no links"),
         (b"1,2\r\n2,3\r\n4\r\n", "line 3: a link needs two devices"),

@@ -47,6 +47,8 @@ fn random_scenario(seed: u64) -> Scenario {
     let up_to =
         |random: &mut Xoshiro256PlusPlus, seconds: f64| Duration::from_secs_f64(random.random_range(0.0..seconds));
 
+    // On the slowest of these links, a few rebuilds in a row can outlast the default.
+    scenario.patience = Duration::from_secs(120);
     scenario.jitter = random.random();
     scenario.profile.verify_seconds = *[0.0, 0.01, 0.1].choose(random).unwrap();
     scenario.shared_cores = random.random_bool(0.2).then_some(2);

@@ -88,8 +88,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
                     io.links[link].traffic.parts_unchecked += 1;
                     self.verify(io, from, part, Purpose::Part);
                 } else {
-                    self.share.fetched(&part.id);
-                    Share::<B>::decline(io, &part.id);
+                    self.share.decline(io, &part);
                 }
             }
             Message::Gone(id) => {
@@ -163,7 +162,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             Purpose::Part => {
                 self.share.fetched(&part.id);
                 if valid {
-                    self.share.publish(io, &part, Source::Neighbour(from.peer));
+                    self.share.publish(io, &part, Source::Neighbour(from));
                 }
                 link.into_iter().for_each(|link| io.links[link].traffic.parts_unchecked -= 1);
             }

@@ -219,3 +219,15 @@ fn a_false_root_that_keeps_every_piece_hides_nobody() {
     net.run(300);
     net.assert_settled(&[4]);
 }
+
+#[test]
+fn a_larger_bundle_shown_only_to_an_observer_hides_nobody() {
+    let mut net = Net::chain(Strategy::Tree, &[Role::Observer, Role::Full, Role::Full, Role::Full]);
+    net.run(10);
+    net.tell(0, Event::LinkUp { peer: PEER, role: Role::Full });
+    let without_third = proof([1, 2, 50, 51]);
+    say(&mut net, [Message::Offer(vec![PartId::of(&without_third)])]);
+    say(&mut net, [Message::Part(without_third)]);
+    net.run(10);
+    net.assert_settled(&[5]);
+}

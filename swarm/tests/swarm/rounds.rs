@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shoal_swarm::Role::{Full, Light, Observer, Relay};
-use shoal_swarm::{Event, Restored, Strategy};
+use shoal_swarm::{Action, Config, Event, Message, PartId, Restored, Strategy, Swarm, Verdict};
 
 use crate::harness::{Net, PERIOD, Proof, ROUND, proof};
 
@@ -132,6 +132,22 @@ fn a_restarted_swarm_proves_nothing_again() {
         net.assert_settled(&[6]);
         assert!(net.nodes.values().all(|node| node.attestations + node.merges == 0));
     });
+}
+
+#[test]
+fn a_neighbour_that_restarts_while_its_part_is_verified_gets_it_back() {
+    let (mut swarm, now) = (Swarm::new(Config::new(Relay, Strategy::Tree), 1), Duration::ZERO);
+    let mut step = |events: Vec<Event<u8, Proof>>| {
+        events.into_iter().for_each(|event| swarm.handle(now, event));
+        std::iter::from_fn(|| swarm.poll_action()).collect::<Vec<_>>()
+    };
+    let (link_up, offer) = (Event::LinkUp { peer: 1, role: Full }, Message::Offer(vec![PartId::of(&proof([1]))]));
+    let says = |message| Event::Message { from: 1, round: ROUND, message };
+    let start = Event::RoundStarted { round: ROUND, time_left: PERIOD, restored: Restored::default() };
+    step(vec![start, link_up.clone(), says(offer.clone())]);
+    let [Action::Verify { job, .. }] = step(vec![says(Message::Part(proof([1])))])[..] else { panic!("no check") };
+    let actions = step(vec![link_up, Event::Verified { job, verdict: Verdict::Valid }]);
+    assert!(actions.iter().any(|action| matches!(action, Action::Send { message, .. } if *message == offer)));
 }
 
 #[test]
