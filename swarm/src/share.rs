@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use crate::api::{DropReason, Role};
 use crate::archive::Archive;
-use crate::link::{Io, Link, LinkId, Rate};
+use crate::link::{Io, Link, Rate};
 use crate::message::{MAX_OFFER, Message};
 use crate::selection::{Insertion, Part, Selection};
 use crate::tags::{Bundle, PartId};
@@ -30,10 +30,9 @@ pub(crate) struct Share<B> {
 
 /// Where a part of the result came from.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Source<P> {
+pub(crate) enum Source {
     Here,
-    /// After a restart, the same peer may no longer have it.
-    Neighbour(LinkId<P>),
+    Neighbour,
 }
 
 impl<B: Bundle> Share<B> {
@@ -48,13 +47,14 @@ impl<B: Bundle> Share<B> {
     }
 
     /// Puts a verified bundle in the result, if it belongs there.
-    pub fn publish<P: Ord + Copy>(&mut self, io: &mut Io<P, B>, part: &Part<B>, source: Source<P>) {
+    pub fn publish<P: Ord + Copy>(&mut self, io: &mut Io<P, B>, part: &Part<B>, source: Source) {
         let insertion = self.selection.insert(part);
         let offer = insertion != Insertion::Refused && (source == Source::Here || self.relays);
         for link in &mut io.links {
-            let (id, traffic) = (link.id(), &mut link.traffic);
-            let has_it = forget(&mut traffic.offered, &part.id) || traffic.asked.contains(&part.id);
-            if offer && !has_it && source != Source::Neighbour(id) {
+            let traffic = &mut link.traffic;
+            forget(&mut traffic.offered, &part.id);
+            // Even the neighbour that it came from may have lost it since, and need it back.
+            if offer {
                 traffic.to_offer.push(part.id);
             }
             // Parts that lost to a displaced one were not kept, and may be needed now.

@@ -162,7 +162,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             Purpose::Part => {
                 self.share.fetched(&part.id);
                 if valid {
-                    self.share.publish(io, &part, Source::Neighbour(from));
+                    self.share.publish(io, &part, Source::Neighbour);
                 }
                 link.into_iter().for_each(|link| io.links[link].traffic.parts_unchecked -= 1);
             }
