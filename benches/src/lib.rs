@@ -1,3 +1,0 @@
-//! Shoal's figures beside their baselines, from one run.
-
-pub mod figure;
