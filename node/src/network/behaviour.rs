@@ -17,6 +17,8 @@ use libp2p::swarm::{
 };
 use libp2p::{PeerId, Stream, StreamProtocol};
 
+use super::strangers::Handshakes;
+
 type Upgrade = ReadyUpgrade<StreamProtocol>;
 
 fn protocol() -> SubstreamProtocol<Upgrade> {
@@ -33,19 +35,31 @@ pub struct Opened {
 #[derive(Default)]
 pub struct Streams {
     opened: VecDeque<Opened>,
+    handshakes: Handshakes,
 }
 
 impl NetworkBehaviour for Streams {
     type ConnectionHandler = Handler;
     type ToSwarm = Opened;
 
+    fn handle_pending_inbound_connection(
+        &mut self,
+        connection: ConnectionId,
+        _: &Multiaddr,
+        from: &Multiaddr,
+    ) -> Result<(), ConnectionDenied> {
+        let admitted = self.handshakes.try_add(connection, from);
+        admitted.then_some(()).ok_or_else(|| ConnectionDenied::new("too many handshakes from one host"))
+    }
+
     fn handle_established_inbound_connection(
         &mut self,
-        _: ConnectionId,
+        connection: ConnectionId,
         _: PeerId,
         _: &Multiaddr,
         _: &Multiaddr,
     ) -> Result<Handler, ConnectionDenied> {
+        self.handshakes.remove(connection);
         Ok(Handler::Waiting)
     }
 
@@ -60,7 +74,11 @@ impl NetworkBehaviour for Streams {
         Ok(Handler::MustOpen)
     }
 
-    fn on_swarm_event(&mut self, _: FromSwarm) {}
+    fn on_swarm_event(&mut self, event: FromSwarm) {
+        if let FromSwarm::ListenFailure(failure) = event {
+            self.handshakes.remove(failure.connection_id);
+        }
+    }
 
     fn on_connection_handler_event(&mut self, peer: PeerId, connection: ConnectionId, stream: Stream) {
         self.opened.push_back(Opened { peer, connection, stream });

@@ -56,7 +56,8 @@ impl Dialer {
     }
 
     pub fn forget_discovered(&mut self, address: &Address) {
-        self.targets.retain(|target| !(target.discovered && target.address == *address));
+        let is_idle = |target: &Target| matches!(target.state, State::Due(_));
+        self.targets.retain(|target| !(target.discovered && target.address == *address && is_idle(target)));
     }
 
     pub fn next_due(&self) -> Option<Instant> {

@@ -17,8 +17,7 @@ use tokio::time::timeout;
 
 use super::Event;
 use super::frames::{self, MAX_FRAME_BYTES, MAX_HELLO_BYTES};
-
-const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+use super::strangers::INTRODUCTION;
 
 /// How long a closing link may take to deliver its last frames.
 const LINGER: Duration = Duration::from_secs(2);
@@ -73,82 +72,57 @@ impl Link {
     }
 }
 
-/// Runs a link to its end, and returns why it ended.
-pub async fn run(
-    identity: &Identity,
-    incarnation: u64,
-    peer: PeerId,
+/// A neighbour that has shown its certificate.
+pub struct Greeted {
     stream: Stream,
-    events: &mpsc::Sender<Event>,
-) -> anyhow::Error {
-    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-
-    let (mut reader, mut writer) = stream.split();
-    let lot = rand::random();
-    let greeting = timeout(HELLO_TIMEOUT, greet(identity, incarnation, lot, peer, &mut reader, &mut writer)).await;
-    let (member, hello) = match greeting.unwrap_or_else(|_| Err(anyhow!("it did not introduce itself in time"))) {
-        Ok(greeted) => greeted,
-        Err(refusal) => {
-            let goodbye = frames::encode(Some(Body::Goodbye(format!("{refusal:#}"))));
-            let farewell = async { writer.write_all(&goodbye).await.and(writer.close().await) };
-            let _ = timeout(LINGER, async { tokio::join!(farewell, drain(&mut reader)) }).await;
-            return refusal;
-        }
-    };
-
-    let id = LinkId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-    let ((frames, outgoing), (open, closed)) = (mpsc::unbounded_channel(), oneshot::channel());
-    let queued_bytes = Arc::new(AtomicUsize::new(0));
-    let link = Link {
-        id,
-        member,
-        light: hello.light,
-        incarnation: hello.incarnation,
-        lot: lot ^ hello.lot,
-        frames,
-        queued_bytes: queued_bytes.clone(),
-        _open: open,
-    };
-    let _ = events.send(Event::Up(link)).await;
-    // Reading goes on while the last frames leave, so that a reset of the connection does not overtake them.
-    let closing = async {
-        let _ = closed.await;
-        tokio::time::sleep(LINGER).await;
-    };
-    let sending = async {
-        send_frames(&mut writer, outgoing, &queued_bytes, identity.link_timeout).await?;
-        std::future::pending().await
-    };
-    let ended: Result<()> = tokio::select! {
-        ended = receive_frames(&mut reader, id, identity.link_timeout, events) => ended,
-        ended = sending => ended,
-        () = closing => Ok(()),
-    };
-    let reason = ended.err().unwrap_or_else(|| anyhow!("this side closed the link"));
-    let _ = events.send(Event::Down { link: id, reason: format!("{reason:#}") }).await;
-    reason
+    member: Member,
+    hello: Hello,
+    own_lot: u64,
 }
 
-async fn greet(
+/// Exchanges certificates. The side that dialled goes first, so a stranger who dials learns nothing.
+pub async fn greet(
     identity: &Identity,
     incarnation: u64,
-    lot: u64,
     peer: PeerId,
-    reader: &mut (impl AsyncRead + Unpin),
-    writer: &mut (impl AsyncWrite + Unpin),
-) -> Result<(Member, Hello)> {
+    dialled: bool,
+    mut stream: Stream,
+) -> Result<Greeted> {
     let own = Hello {
         fleet: identity.fleet.id().into(),
         certificate: Some(identity.certificate.clone()),
         light: identity.light,
         verifier_context: identity.verifier_context.clone(),
         incarnation,
-        lot,
+        lot: rand::random(),
     };
-    writer.write_all(&frames::encode(Some(Body::Hello(own)))).await?;
-    writer.flush().await?;
-    let Some(Body::Hello(hello)) = frames::read(reader, MAX_HELLO_BYTES, HELLO_TIMEOUT).await? else {
-        bail!("it did not begin with its certificate");
+    let (own_lot, own) = (own.lot, frames::encode(Some(Body::Hello(own))));
+    let introduce = async |stream: &mut Stream| stream.write_all(&own).await.and(stream.flush().await);
+    if dialled {
+        introduce(&mut stream).await?;
+    }
+    match read_hello(identity, peer, &mut stream).await {
+        Ok((member, hello)) => {
+            if !dialled {
+                introduce(&mut stream).await?;
+            }
+            Ok(Greeted { stream, member, hello, own_lot })
+        }
+        Err(refusal) => {
+            let goodbye = frames::encode(Some(Body::Goodbye(format!("{refusal:#}"))));
+            if stream.write_all(&goodbye).await.and(stream.close().await).is_ok() {
+                linger(&mut stream).await;
+            }
+            Err(refusal)
+        }
+    }
+}
+
+async fn read_hello(identity: &Identity, peer: PeerId, stream: &mut Stream) -> Result<(Member, Hello)> {
+    let hello = match frames::read(stream, MAX_HELLO_BYTES, INTRODUCTION).await? {
+        Some(Body::Hello(hello)) => hello,
+        Some(Body::Goodbye(reason)) => return Err(quote(&reason)),
+        _ => bail!("it did not begin with its certificate"),
     };
     ensure!(hello.fleet == identity.fleet.id(), "the two sides belong to different fleets");
     let member = Member::verify(&identity.fleet, hello.certificate.as_ref().context("it showed no certificate")?)?;
@@ -164,6 +138,43 @@ async fn greet(
     Ok((member, hello))
 }
 
+/// Runs a link to its end, and returns why it ended.
+pub async fn run(greeted: Greeted, link_timeout: Duration, events: mpsc::Sender<Event>) -> anyhow::Error {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+    let Greeted { stream, member, hello, own_lot } = greeted;
+    let (id, (mut reader, mut writer)) = (LinkId(NEXT_ID.fetch_add(1, Ordering::Relaxed)), stream.split());
+    let ((frames, outgoing), (open, closed)) = (mpsc::unbounded_channel(), oneshot::channel());
+    let queued_bytes = Arc::new(AtomicUsize::new(0));
+    let link = Link {
+        id,
+        member,
+        light: hello.light,
+        incarnation: hello.incarnation,
+        lot: own_lot ^ hello.lot,
+        frames,
+        queued_bytes: queued_bytes.clone(),
+        _open: open,
+    };
+    let _ = events.send(Event::Up(link)).await;
+    let receiving = async {
+        tokio::select! {
+            biased;
+            _ = closed => {}
+            failure = receive_frames(&mut reader, id, link_timeout, &events) => return failure,
+        }
+        linger(&mut reader).await;
+        Ok(())
+    };
+    let ended = tokio::select! {
+        ended = receiving => ended,
+        Err(failure) = send_frames(&mut writer, outgoing, &queued_bytes, link_timeout) => Err(failure),
+    };
+    let reason = ended.err().unwrap_or_else(|| anyhow!("this side closed the link"));
+    let _ = events.send(Event::Down { link: id, reason: format!("{reason:#}") }).await;
+    reason
+}
+
 async fn receive_frames(
     reader: &mut (impl AsyncRead + Unpin),
     link: LinkId,
@@ -173,7 +184,7 @@ async fn receive_frames(
     loop {
         match frames::read(reader, MAX_FRAME_BYTES, patience).await? {
             None => tokio::task::yield_now().await,
-            Some(Body::Goodbye(reason)) => bail!("it said: {:?}", reason.chars().take(300).collect::<String>()),
+            Some(Body::Goodbye(reason)) => return Err(quote(&reason)),
             // The bounded channel makes a neighbour that sends faster than the daemon works wait its turn.
             Some(body) => events.send(Event::Frame { link, body }).await.ok().context("the daemon has stopped")?,
         }
@@ -202,6 +213,12 @@ async fn send_frames(
     }
 }
 
-async fn drain(reader: &mut (impl AsyncRead + Unpin)) {
-    let _ = futures::io::copy(reader.take(MAX_HELLO_BYTES as u64), &mut futures::io::sink()).await;
+/// Discards what still arrives until the other side closes, so that the connection's end does not overtake a goodbye.
+async fn linger(reader: &mut (impl AsyncRead + Unpin)) {
+    let _ = timeout(LINGER, futures::io::copy(reader, &mut futures::io::sink())).await;
+}
+
+/// A neighbour's words, kept short and escaped for the log.
+fn quote(reason: &str) -> anyhow::Error {
+    anyhow!("it said: {:?}", reason.chars().take(300).collect::<String>())
 }

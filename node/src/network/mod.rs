@@ -4,6 +4,7 @@ mod behaviour;
 mod dialer;
 mod frames;
 mod link;
+mod strangers;
 
 use std::collections::HashSet;
 use std::io;
@@ -27,11 +28,14 @@ use tokio::time::{Instant, sleep_until};
 
 use self::behaviour::{Opened, Streams};
 use self::dialer::Dialer;
+use self::link::Greeted;
 pub use self::link::{Identity, Link, LinkId};
+use self::strangers::Strangers;
 use crate::{Address, config};
 
-const QUEUED_EVENTS: usize = 32;
-const MAX_PENDING_CONNECTIONS: u32 = 128;
+/// Few, because a frame can be large.
+const QUEUED_EVENTS: usize = 8;
+const MAX_PENDING_CONNECTIONS: u32 = 256;
 
 /// Two sides that dial each other over both transports, and the remains of a restart.
 const MAX_CONNECTIONS_PER_PEER: u32 = 6;
@@ -77,6 +81,8 @@ impl Network {
             incarnation: rand::random(),
             dialer: Dialer::default(),
             lookups: JoinSet::new(),
+            strangers: Strangers::default(),
+            greetings: JoinSet::new(),
             links: JoinSet::new(),
             linked: HashSet::new(),
             events: sender,
@@ -123,6 +129,8 @@ struct Driver {
     incarnation: u64,
     dialer: Dialer,
     lookups: JoinSet<(Address, io::Result<SocketAddr>)>,
+    strangers: Strangers,
+    greetings: JoinSet<(ConnectionId, Result<Greeted>)>,
     links: JoinSet<(ConnectionId, anyhow::Error)>,
     /// Connections whose link is running, and will give the better reason when it ends.
     linked: HashSet<ConnectionId>,
@@ -155,27 +163,45 @@ impl Driver {
 
     async fn run(mut self) {
         loop {
-            let due = self.dialer.next_due();
+            let due = self.dialer.next_due().into_iter().chain(self.strangers.next_deadline()).min();
             tokio::select! {
                 event = self.swarm.select_next_some() => self.handle(event),
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.look_up_due(),
                 Some(Ok((address, socket))) = self.lookups.join_next() => self.dial(&address, socket),
-                Some(Ok((connection, reason))) = self.links.join_next() => {
-                    self.linked.remove(&connection);
-                    self.swarm.close_connection(connection);
-                    self.connection_failed(connection, format!("{reason:#}"));
-                }
+                Some(Ok((connection, greeted))) = self.greetings.join_next() => self.start_link(connection, greeted),
+                Some(Ok((connection, reason))) = self.links.join_next() => self.end_link(connection, &reason),
+            }
+            while let Some(connection) = self.strangers.poll_unwelcome(Instant::now()) {
+                self.swarm.close_connection(connection);
             }
         }
+    }
+
+    fn start_link(&mut self, connection: ConnectionId, greeted: Result<Greeted>) {
+        self.strangers.remove(connection);
+        match greeted {
+            Ok(greeted) => {
+                let link = link::run(greeted, self.identity.link_timeout, self.events.clone());
+                self.links.spawn(async move { (connection, link.await) });
+            }
+            Err(reason) => self.end_link(connection, &reason),
+        }
+    }
+
+    fn end_link(&mut self, connection: ConnectionId, reason: &anyhow::Error) {
+        self.linked.remove(&connection);
+        self.swarm.close_connection(connection);
+        self.connection_failed(connection, format!("{reason:#}"));
     }
 
     fn handle(&mut self, event: SwarmEvent<BehaviourEvent>) {
         match event {
             SwarmEvent::Behaviour(BehaviourEvent::Streams(Opened { peer, connection, stream })) => {
-                let (identity, incarnation, events) = (self.identity.clone(), self.incarnation, self.events.clone());
+                let (identity, incarnation) = (self.identity.clone(), self.incarnation);
+                let dialled = self.dialer.address_of(connection).is_some();
                 self.linked.insert(connection);
-                self.links
-                    .spawn(async move { (connection, link::run(&identity, incarnation, peer, stream, &events).await) });
+                let greeting = async move { link::greet(&identity, incarnation, peer, dialled, stream).await };
+                self.greetings.spawn(async move { (connection, greeting.await) });
             }
             SwarmEvent::Behaviour(BehaviourEvent::Mdns(mdns::Event::Discovered(found))) => {
                 for (peer, multiaddr) in found {
@@ -189,9 +215,11 @@ impl Driver {
                 gone.for_each(|address| self.dialer.forget_discovered(&address));
             }
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, .. } => {
-                self.dialer.connected(connection_id, peer_id)
+                self.strangers.add(connection_id, Instant::now());
+                self.dialer.connected(connection_id, peer_id);
             }
             SwarmEvent::ConnectionClosed { connection_id, .. } if !self.linked.contains(&connection_id) => {
+                self.strangers.remove(connection_id);
                 self.connection_failed(connection_id, "it closed the connection before a link was made".to_owned());
             }
             SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
