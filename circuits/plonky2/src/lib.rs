@@ -26,6 +26,8 @@ use crate::pinned::PINS;
 #[doc(hidden)]
 pub use crate::pinned::generate as generate_pinned_files;
 use crate::proving::Prover;
+#[doc(hidden)]
+pub use crate::verifying::aggregate_tags;
 
 pub struct Plonky2 {
     prover: Prover,

@@ -5,6 +5,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use plonky2::field::types::{Field, Field64};
+use plonky2::hash::hash_types::HashOut;
+use plonky2::iop::target::Target;
 use plonky2::iop::witness::{PartialWitness, WitnessWrite};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -61,29 +63,42 @@ static DEVICE: LazyLock<Device> = LazyLock::new(|| {
     Device { context, tag, attestation, wrapped }
 });
 
-/// A circuit in the bundles' shape that proves any claim at all.
-static IMPOSTOR: LazyLock<(Circuit, Vec<plonky2::iop::target::Target>)> = LazyLock::new(|| {
-    let (mut builder, shape) = (Builder::new(bundle_config()), &PINS.merge.verifier.common);
-    let inputs = builder.add_virtual_targets(shape.num_public_inputs);
-    builder.register_public_inputs(&inputs);
-    // The shape has no constant gate, so this makes a row that can hold constants.
-    let zero = builder.zero();
-    builder.random_access(zero, inputs[..16].to_vec());
-    (Circuit::new(build_in_shape(builder, shape)).unwrap(), inputs)
-});
-
 const INVENTED_TAG: Tag = [1; 32];
 
-fn impostor_key() -> VerifyingKey {
-    IMPOSTOR.0.verifier_data().verifier_only
+/// A circuit in the bundles' shape that proves any claim at all.
+struct Impostor {
+    circuit: Circuit,
+    inputs: Vec<Target>,
+    key: VerifyingKey,
 }
 
-fn invented_device(merge_key: [F; 4]) -> Proof {
-    let aggregated_tag = tag_map::aggregate(&[field::reduce(&INVENTED_TAG)]).unwrap().elements();
-    let claim = Claim { context: field::reduce(&DEVICE.context), aggregated_tag, count: F::ONE, merge_key };
-    let mut assignment = PartialWitness::new();
-    assignment.set_target_arr(&IMPOSTOR.1, &claim.public_inputs()).unwrap();
-    Honest.prove(&IMPOSTOR.0, assignment).unwrap()
+static IMPOSTOR: LazyLock<Impostor> = LazyLock::new(|| Impostor::new(None));
+
+impl Impostor {
+    /// The library's verifier takes a key's digest on trust, so an impostor can claim any.
+    fn new(circuit_digest: Option<HashOut<F>>) -> Self {
+        let (mut builder, shape) = (Builder::new(bundle_config()), &PINS.merge.verifier.common);
+        let inputs = builder.add_virtual_targets(shape.num_public_inputs);
+        builder.register_public_inputs(&inputs);
+        // The shape has no constant gate, so this makes a row that can hold constants.
+        let zero = builder.zero();
+        builder.random_access(zero, inputs[..16].to_vec());
+        let mut built = build_in_shape(builder, shape);
+        if let Some(digest) = circuit_digest {
+            (built.verifier_only.circuit_digest, built.prover_only.circuit_digest) = (digest, digest);
+        }
+        Self { key: built.verifier_only.clone(), circuit: Circuit::new(built).unwrap(), inputs }
+    }
+
+    fn invent_device(&self, merge_key: [F; 4]) -> Proof {
+        let aggregated_tag = tag_map::aggregate(&[field::reduce(&INVENTED_TAG)]).unwrap().elements();
+        let claim = Claim { context: field::reduce(&DEVICE.context), aggregated_tag, count: F::ONE, merge_key };
+        let mut assignment = PartialWitness::new();
+        assignment.set_target_arr(&self.inputs, &claim.public_inputs()).unwrap();
+        let proof = Honest.prove(&self.circuit, assignment).unwrap();
+        self.circuit.verifier_data().verify(proof.clone()).unwrap();
+        proof
+    }
 }
 
 fn wrapped(proof: &Proof) -> Child<'_> {
@@ -102,12 +117,12 @@ fn the_honest_proof_that_these_attacks_start_from_holds() {
 
 #[test]
 fn a_proof_of_another_circuit_is_no_bundle() {
-    assert!(refusal(&invented_device(PINS.merge_key), &[INVENTED_TAG]).contains("does not hold"));
+    assert!(refusal(&IMPOSTOR.invent_device(PINS.merge_key), &[INVENTED_TAG]).contains("does not hold"));
 }
 
 #[test]
 fn a_merge_refuses_an_inner_proof_of_another_circuit() {
-    let (invented, key) = (invented_device(PINS.merge_key), impostor_key());
+    let (invented, key) = (IMPOSTOR.invent_device(PINS.merge_key), IMPOSTOR.key.clone());
     let pinned = &PINS.merge.verifier.verifier_only;
     for (key, is_merge) in [(&key, false), (&key, true), (pinned, true)] {
         let merged = Dishonest.merge([wrapped(&DEVICE.wrapped), Child { proof: &invented, key, is_merge }]).unwrap();
@@ -116,9 +131,28 @@ fn a_merge_refuses_an_inner_proof_of_another_circuit() {
 }
 
 #[test]
+fn a_merge_refuses_another_circuit_under_the_pinned_circuit_digest() {
+    let impostor = Impostor::new(Some(PINS.wrapper.verifier.verifier_only.circuit_digest));
+    let child = Child { proof: &impostor.invent_device(PINS.merge_key), key: &impostor.key, is_merge: false };
+    let merged = Dishonest.merge([wrapped(&DEVICE.wrapped), child]).unwrap();
+    assert!(refusal(&merged, &[DEVICE.tag, INVENTED_TAG]).contains("does not hold"));
+}
+
+#[test]
+fn a_merge_refuses_one_bundle_twice() {
+    let merged = Dishonest.merge([wrapped(&DEVICE.wrapped), wrapped(&DEVICE.wrapped)]).unwrap();
+    assert!(refusal(&merged, &[DEVICE.tag, INVENTED_TAG]).contains("does not hold"));
+}
+
+#[test]
+fn the_list_must_be_as_long_as_the_count() {
+    assert!(refusal(&DEVICE.wrapped, &[DEVICE.tag, INVENTED_TAG]).contains("counts 1"));
+}
+
+#[test]
 fn another_circuit_cannot_name_itself_the_merge() {
-    let key = impostor_key();
-    let invented = invented_device(key_digest(&key));
+    let key = IMPOSTOR.key.clone();
+    let invented = IMPOSTOR.invent_device(key_digest(&key));
     let impostor = || Child { proof: &invented, key: &key, is_merge: true };
     let beside_honest = Dishonest.merge([wrapped(&DEVICE.wrapped), impostor()]).unwrap();
     assert!(refusal(&beside_honest, &[DEVICE.tag, INVENTED_TAG]).contains("does not hold"));

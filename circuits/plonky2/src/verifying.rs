@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use plonky2::field::types::Field;
 use shoal_attest::backend::Part;
-use shoal_attest::{Digest, Error, Result};
+use shoal_attest::{Digest, Error, Result, Tag};
 use shoal_prover::{F, Proof};
 
 use crate::circuits::claim::Claim;
@@ -32,8 +32,7 @@ pub fn decode(bytes: &[u8]) -> Result<Proof> {
 
 pub fn verify(context: &Digest, part: &Part) -> Result<()> {
     let proof = decode(&part.proof)?;
-    let tags: Option<Vec<[F; 4]>> = part.tags.iter().map(|tag| field::decode(tag)).collect();
-    let tags = tags.ok_or_else(|| Error::invalid("a tag is not in its one valid encoding"))?;
+    let tags = decode_tags(&part.tags)?;
 
     let claim = Claim::from_public_inputs(&proof.public_inputs);
     if claim.context != field::reduce(context) {
@@ -45,12 +44,22 @@ pub fn verify(context: &Digest, part: &Part) -> Result<()> {
     if claim.count != F::from_canonical_usize(tags.len()) {
         return Err(Error::invalid(format!("the proof counts {} devices, and {} are listed", claim.count, tags.len())));
     }
-    // The proof comes before the list, whose cost grows with a length that until now was only claimed.
+    // The proof comes first, because it is the cheaper check for a long list.
     without_panic(|| verifier_of(part).verify(proof)).ok_or_else(|| Error::invalid("the proof does not hold"))?;
     if tag_map::aggregate(&tags).map(|point| point.elements()) != Some(claim.aggregated_tag) {
         return Err(Error::invalid("the listed tags are not the ones that the proof covers"));
     }
     Ok(())
+}
+
+/// The aggregated tag of a list. The benchmarks time this on lists for which a real proof would take hours to make.
+pub fn aggregate_tags(tags: &[Tag]) -> Result<Option<[F; 10]>> {
+    Ok(tag_map::aggregate(&decode_tags(tags)?).map(|point| point.elements()))
+}
+
+fn decode_tags(tags: &[Tag]) -> Result<Vec<[F; 4]>> {
+    let decode = |tag: &Tag| field::decode(tag).ok_or_else(|| Error::invalid("a tag is not in its one valid encoding"));
+    tags.iter().map(decode).collect()
 }
 
 fn without_panic<T>(library_call: impl FnOnce() -> anyhow::Result<T>) -> Option<T> {

@@ -83,7 +83,7 @@ fn signing_scalar(secret: &Secret) -> Zeroizing<U320> {
     derive_scalar(secret, "shoal v1 ecgfp5 key", &[])
 }
 
-fn challenge(commitment: &Point, key: &Point, message: &Digest) -> [F; 2] {
+pub fn challenge(commitment: &Point, key: &Point, message: &Digest) -> [F; 2] {
     let input = [&commitment.elements()[..], &key_digest(key), &field::reduce(message)].concat();
     sponge::hash(Domain::SignatureChallenge, &input)
 }

@@ -5,5 +5,7 @@ pub mod hints;
 pub mod point;
 pub mod quintic;
 pub mod schnorr;
+#[cfg(test)]
+mod tests;
 
 pub type Builder = plonky2::plonk::circuit_builder::CircuitBuilder<shoal_prover::F, { shoal_prover::D }>;

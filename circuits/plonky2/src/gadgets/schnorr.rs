@@ -29,7 +29,7 @@ static OFFSETS: LazyLock<[U320; 2]> =
 pub struct SignatureTarget {
     challenge: [Target; 2],
     /// From the least significant step up.
-    indices: [Target; STEPS],
+    pub(super) indices: [Target; STEPS],
 }
 
 impl SignatureTarget {
