@@ -1,0 +1,41 @@
+//! Prints Shoal's figures beside their baselines and limits, from one run. `scripts/bench` builds and runs it.
+
+mod command;
+mod epid;
+mod figure;
+mod groth16;
+mod proving;
+mod reflow;
+mod simulator;
+mod swarm;
+mod table;
+mod yardstick;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use crate::command::Shoal;
+use crate::table::Table;
+use crate::yardstick::Yardstick;
+
+const SECTIONS: [&str; 4] = ["proving", "swarm", "schemes", "simulator"];
+
+fn main() -> Result<ExitCode> {
+    let chosen: Vec<String> = std::env::args().skip(1).collect();
+    ensure!(chosen.iter().all(|name| SECTIONS.contains(&name.as_str())), "the sections are {}", SECTIONS.join(", "));
+    let (shoal, yardstick) = (Shoal::beside_this_program()?, Yardstick::build()?);
+    let mut table = Table::new(yardstick.measure()?);
+    println!("{} cores, {:?} lanes", std::thread::available_parallelism()?, shoal_prover::Lanes::selected()?);
+
+    for section in SECTIONS.into_iter().filter(|name| chosen.is_empty() || chosen.iter().any(|wanted| wanted == name)) {
+        table.begin(section);
+        match section {
+            "proving" => proving::run(&shoal, &yardstick, &mut table)?,
+            "swarm" => tokio::runtime::Runtime::new()?.block_on(swarm::run(&shoal, &mut table))?,
+            "schemes" => table.timings([groth16::timings(), epid::timings(), reflow::timings()].into_iter().flatten()),
+            _ => simulator::run(&shoal, &mut table)?,
+        }
+    }
+    Ok(table.finish())
+}
