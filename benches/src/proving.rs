@@ -51,7 +51,7 @@ pub fn run(shoal: &Shoal, yardstick: &Yardstick, table: &mut Table) -> Result<()
         }
     }
     for (name, line, _) in commands {
-        let wall = |threads| Ok(shoal.run_with(root, line, &[("RAYON_NUM_THREADS", threads)])?.wall);
+        let wall = |threads| anyhow::Ok(shoal.run_with(root, line, &[("RAYON_NUM_THREADS", threads)])?.wall);
         let gains = (0..RUNS).map(|_| Ok(wall("1")?.div_duration_f64(wall("2")?))).collect::<Result<Vec<_>>>()?;
         table.row(&format!("{name}: gain from a second core"), median(gains), "x", None, Limit::AtLeast(1.6));
     }
