@@ -1,6 +1,7 @@
 //! What a board holds: the policies, a bounded window of future challenges, and the key that signs rounds.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -23,11 +24,41 @@ pub struct Window {
 }
 
 impl Window {
+    pub fn rounds(&self) -> Range<u64> {
+        self.first_round..self.first_round.saturating_add(self.challenges.len() as u64)
+    }
+
+    /// The part that lies within `rounds`.
+    pub(crate) fn within(&self, rounds: Range<u64>) -> Self {
+        let first_round = rounds.start.max(self.first_round);
+        let challenges = (first_round..rounds.end).map_while(|round| self.challenge(round)).collect();
+        Self { manufacturer: self.manufacturer, first_round, challenges }
+    }
+
+    /// This window from the current round on, continued by `newer`. No round's message changes by that: a challenge
+    /// is never replaced, and none is added to the round that is under way.
+    pub(crate) fn continued_by(&self, newer: &Self, current: u64) -> Result<Self> {
+        let differs = |round: &u64| self.challenge(*round).is_some_and(|held| Some(held) != newer.challenge(*round));
+        if let Some(round) = newer.rounds().find(differs) {
+            return Err(Error::invalid(format!("the challenge for round {round} differs from the one sent before")));
+        }
+        let first_round = match self.within(current..u64::MAX) {
+            held if held.challenges.is_empty() => newer.first_round.max(current + 1),
+            held => held.first_round,
+        };
+        let rounds = first_round..first_round.saturating_add(MAX_WINDOW_ROUNDS);
+        let challenges: Vec<_> = rounds.map_while(|round| self.challenge(round).or(newer.challenge(round))).collect();
+        if challenges.is_empty() {
+            return Err(Error::usage("the window holds no challenge for a future round"));
+        }
+        Ok(Self { manufacturer: newer.manufacturer, first_round, challenges })
+    }
+
     fn challenge(&self, round: u64) -> Option<Challenge> {
         self.challenges.get(usize::try_from(round.checked_sub(self.first_round)?).ok()?).copied()
     }
 
-    fn from_proto(window: proto::Window) -> Result<Self> {
+    pub(crate) fn from_proto(window: proto::Window) -> Result<Self> {
         let challenges = concatenated(&window.challenges, "challenges")?;
         if challenges.len() as u64 > MAX_WINDOW_ROUNDS {
             return Err(Error::malformed(format!("a window holds at most {MAX_WINDOW_ROUNDS} challenges")));
@@ -35,7 +66,7 @@ impl Window {
         Ok(Self { manufacturer: window.manufacturer, first_round: window.first_round, challenges })
     }
 
-    fn to_proto(&self) -> proto::Window {
+    pub(crate) fn to_proto(&self) -> proto::Window {
         let challenges = self.challenges.as_flattened().into();
         proto::Window { manufacturer: self.manufacturer, first_round: self.first_round, challenges }
     }
@@ -83,8 +114,33 @@ impl Publication {
 
     /// The last round for which any manufacturer has a challenge here.
     pub fn last_round(&self) -> u64 {
-        let end = |window: &Window| window.first_round.saturating_add(window.challenges.len() as u64);
-        self.windows.iter().map(end).max().unwrap_or(0).saturating_sub(1)
+        self.last_rounds().map(|(_, last)| last).max().unwrap_or(0)
+    }
+
+    /// Each manufacturer that has challenges here, and the last round that they cover.
+    pub fn last_rounds(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.windows.iter().filter_map(|window| Some((window.manufacturer, window.rounds().next_back()?)))
+    }
+
+    /// What a board that holds this publication holds after `newer`. It keeps the window of an accepted manufacturer
+    /// for which `newer` has none.
+    pub fn followed_by(&self, mut newer: Self) -> Result<Self> {
+        let (offered, held) = (newer.policy_sequence(), self.policy_sequence());
+        if offered < held {
+            return Err(Error::invalid(format!("policy {offered} is older than the board's policy {held}")));
+        }
+        let begins = |publication: &Self| publication.windows.iter().map(|window| window.first_round).min();
+        if offered == held && newer.last_round() < self.last_round() && begins(&newer) < begins(self) {
+            return Err(Error::invalid("the publication is older than the one that the board holds"));
+        }
+        for window in &self.windows {
+            let is_accepted = |full: &FullPolicy| full.policy.terms().minimum_firmware(window.manufacturer).is_some();
+            let is_replaced = newer.windows.iter().any(|other| other.manufacturer == window.manufacturer);
+            if newer.policies.iter().any(is_accepted) && !is_replaced {
+                newer.windows.push(window.within(begins(&newer).unwrap_or(0)..u64::MAX));
+            }
+        }
+        Ok(newer)
     }
 
     pub fn read(fleet: &Fleet, path: &Path) -> Result<Self> {
@@ -112,5 +168,32 @@ impl Publication {
             windows: self.windows.iter().map(Window::to_proto).collect(),
             board_secrets: self.board_secrets.iter().map(|secret| secret.expose().into()).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn window(rounds: Range<u64>) -> Window {
+        Window {
+            manufacturer: 2,
+            first_round: rounds.start,
+            challenges: rounds.map(|round| [round as u8; 32]).collect(),
+        }
+    }
+
+    #[test]
+    fn a_new_window_changes_no_round_that_has_begun() {
+        let continued = |held, newer| window(held).continued_by(&window(newer), 5).map(|window| window.rounds());
+        assert_eq!(continued(1..8, 5..20).unwrap(), 5..20);
+        assert_eq!(continued(1..30, 5..20).unwrap(), 5..30);
+        assert_eq!(continued(1..5, 5..20).unwrap(), 6..20);
+        assert_eq!(continued(0..0, 5..20).unwrap(), 6..20);
+        assert!(continued(0..0, 1..6).unwrap_err().to_string().contains("no challenge for a future round"));
+
+        let mut changed = window(5..20);
+        changed.challenges[2][0] ^= 1;
+        assert!(window(1..8).continued_by(&changed, 5).is_err_and(|error| error.to_string().contains("round 7")));
     }
 }

@@ -55,8 +55,10 @@ impl DeviceId {
             let [manufacturer, serial, round] = [self.manufacturer.into(), self.serial, round].map(Word::Number);
             [manufacturer, serial, round, Word::Block(challenge), Word::Block(response)]
         };
-        let words: Vec<Word> = (first_round..).zip(exchanges).flat_map(words).collect();
-        let digests = backend.hash_each(Domain::ResponseLeaf, 5, &words);
+        let exchanges = (first_round..).zip(exchanges);
+        let mut all_words = Vec::with_capacity(5 * exchanges.size_hint().0);
+        exchanges.for_each(|exchange| all_words.extend(words(exchange)));
+        let digests = backend.hash_each(Domain::ResponseLeaf, 5, &all_words);
         digests.iter().map(|digest| std::array::from_fn(|index| digest[index])).collect()
     }
 }
@@ -103,6 +105,14 @@ impl Credential {
     pub fn expects(&self, backend: &dyn Backend, round: u64, challenge: &Challenge, response: &Secret) -> bool {
         let leaf = self.claims.device.leaves(backend, round, [(*challenge, *response.expose())])[0];
         self.rounds().contains(&round) && self.leaves[(round - self.claims.first_round) as usize] == leaf
+    }
+
+    /// Checks that the key named in the credential signed its claims and leaves. Only a policy says whose key that is.
+    pub(crate) fn check_signature(&self, fleet: &Fleet) -> Result<()> {
+        if response_tree(fleet.backend(), &self.leaves).root() != self.claims.response_root {
+            return Err(Error::invalid("the credential's leaves are not the signed ones"));
+        }
+        fleet.backend().verify_signature(&self.manufacturer_key, &self.claims.digest(fleet), &self.signature)
     }
 
     pub(crate) fn from_proto(credential: proto::Credential) -> Result<Self> {

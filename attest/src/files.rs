@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{Read, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -94,14 +94,23 @@ pub fn create_folder(path: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(Error::io(path))
 }
 
-/// The files in `folder` that end in `extension`, sorted by name.
+/// The files in `folder` that end in `extension`, sorted by name. A folder that is absent has none.
 pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    if !folder.try_exists().map_err(Error::io(folder))? {
+        return Ok(Vec::new());
+    }
     let paths: Result<Vec<_>, _> =
         fs::read_dir(folder).map_err(Error::io(folder))?.map(|entry| entry.map(|entry| entry.path())).collect();
     let mut paths = paths.map_err(Error::io(folder))?;
     paths.retain(|path| path.extension().is_some_and(|found| found == extension));
     paths.sort();
     Ok(paths)
+}
+
+/// The paths, with each folder replaced by its files that end in `extension`.
+pub fn expand(paths: &[PathBuf], extension: &str) -> Result<Vec<PathBuf>> {
+    let expand = |path: &PathBuf| if path.is_dir() { list(path, extension) } else { Ok(vec![path.clone()]) };
+    Ok(paths.iter().map(expand).collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Waits until no other process holds `folder`, and holds it until the result is dropped.
@@ -124,22 +133,31 @@ impl NewFolder {
     pub fn begin(destination: &Path) -> Result<Self> {
         let refuse = |reason: &str| Error::usage(format!("{} {reason}", destination.display()));
         let name = destination.file_name().ok_or_else(|| refuse("does not name a new folder"))?;
-        if destination.exists() && !destination.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
-            return Err(refuse("already exists, and will not be overwritten"));
-        }
+        let check_is_free = || {
+            if destination.exists() && !destination.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+                return Err(refuse("already exists, and will not be overwritten"));
+            }
+            Ok(())
+        };
+        check_is_free()?;
         // The name is fixed, so that the next attempt clears what a killed one left.
         let staging = parent(destination).join(format!(".{}.partial", name.display()));
         fs::create_dir_all(parent(destination)).map_err(Error::io(parent(destination)))?;
         create_folder(&staging)?;
         let lock = File::open(&staging).map_err(Error::io(&staging))?;
-        lock.try_lock().map_err(|_| refuse("is being written by another command"))?;
+        // The last holder of the lock may have moved the folder into place since it was opened here.
+        let inode = |found: std::io::Result<fs::Metadata>| found.ok().map(|metadata| metadata.ino());
+        if lock.try_lock().is_err() || inode(lock.metadata()) != inode(staging.metadata()) {
+            return Err(refuse("is being written by another command"));
+        }
         lock.set_permissions(Permissions::from_mode(0o700)).map_err(Error::io(&staging))?;
         for entry in fs::read_dir(&staging).map_err(Error::io(&staging))? {
             let path = entry.map_err(Error::io(&staging))?.path();
             let removed = if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
             removed.map_err(Error::io(&path))?;
         }
-        Ok(Self { staging, destination: destination.to_owned(), committed: false, _lock: lock })
+        let folder = Self { staging, destination: destination.to_owned(), committed: false, _lock: lock };
+        check_is_free().map(|()| folder)
     }
 
     /// Where to write the contents.

@@ -167,9 +167,9 @@ impl Fleet {
     }
 
     /// Writes what a prover needs of the fleet.
-    pub(crate) fn write_with_proving_key_into(&self, folder: &Path) -> Result<()> {
-        if let Some(key) = self.backend.fleet_proving_key()? {
-            files::create(&folder.join(PROVING_KEY_FILE), &key, files::Access::Everyone)?;
+    pub(crate) fn write_with_proving_key_into(&self, folder: &Path, proving_key: Option<&[u8]>) -> Result<()> {
+        if let Some(key) = proving_key {
+            files::create(&folder.join(PROVING_KEY_FILE), key, files::Access::Everyone)?;
         }
         self.write_into(folder)
     }

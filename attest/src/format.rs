@@ -59,6 +59,13 @@ kinds! {
     ManufacturerKeys: b'M', "manufacturer key", 4 * KIB, Owner;
     DeviceRecord: b'D', "device record", MIB, Owner;
     Ledger: b'L', "round ledger", 64 * KIB, Owner;
+    Introduction: b'I', "manufacturer's public file", 4 * KIB, Everyone;
+    Letter: b'T', "letter", 32 * MIB, Owner;
+    Window: b'V', "window of challenges", MIB, Owner;
+    MemberRecord: b'E', "member record", 4 * KIB, Owner;
+    BlindRequest: b'Q', "blind request", KIB, Everyone;
+    Parcel: b'X', "parcel", 17 * MIB, Everyone;
+    WrappedKey: b'Y', "wrapped TPM key", 4 * KIB, Owner;
 }
 
 pub fn encode<M: Stored>(message: &M) -> Vec<u8> {
@@ -125,6 +132,11 @@ pub fn read<M: Stored>(path: &Path) -> Result<M> {
 /// Reads a file and converts its body, naming the file in any error.
 pub fn read_as<M: Stored, T>(path: &Path, convert: impl FnOnce(M) -> Result<T>) -> Result<T> {
     convert(read(path)?).map_err(|error| error.in_file(path))
+}
+
+/// Like [`read_as`], for a file that need not exist.
+pub fn read_if_present<M: Stored, T>(path: &Path, convert: impl FnOnce(M) -> Result<T>) -> Result<Option<T>> {
+    path.exists().then(|| read_as(path, convert)).transpose()
 }
 
 /// Writes a new file, and fails if it exists.

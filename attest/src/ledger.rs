@@ -15,7 +15,7 @@ const REMEMBERED_ROUNDS: usize = 64;
 /// Records `round` before the device proves under it, or says why it must not.
 pub(crate) fn admit(path: &Path, round: &Round) -> Result<()> {
     let _lock = files::lock(files::parent(path))?;
-    let mut ledger: proto::Ledger = if path.exists() { format::read(path)? } else { proto::Ledger::default() };
+    let mut ledger = read(path)?;
     let entry = proto::LedgerEntry {
         round: round.number(),
         policy_sequence: round.policy().terms().sequence,
@@ -25,6 +25,15 @@ pub(crate) fn admit(path: &Path, round: &Round) -> Result<()> {
         format::replace(path, &ledger)?;
     }
     Ok(())
+}
+
+/// The latest round that the device has proved in, or 0.
+pub(crate) fn last_round(path: &Path) -> Result<u64> {
+    Ok(read(path)?.entries.last().map_or(0, |entry| entry.round))
+}
+
+fn read(path: &Path) -> Result<proto::Ledger> {
+    Ok(format::read_if_present(path, Ok)?.unwrap_or_default())
 }
 
 /// Returns whether the entry is new.

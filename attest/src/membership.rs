@@ -5,7 +5,7 @@ use std::path::Path;
 use shoal_proto::store::v1 as proto;
 pub use shoal_proto::store::v1::{Certificate, Role};
 
-use crate::format::{self, decode_body, fixed, required};
+use crate::format::{self, fixed, required};
 use crate::revocation::Revocations;
 use crate::signing::{self, Purpose};
 use crate::{Error, Fleet, PublicKey, Result, Secret};
@@ -23,14 +23,13 @@ impl Membership {
     /// A fresh key, certified by the operator.
     pub(crate) fn from_operator(fleet: &Fleet, operator: &Secret, role: Role) -> Self {
         let secret = Secret::random();
-        let certificate = Certificate { grant: Some(grant(fleet, operator, role, &secret)), issuer: None };
-        Self { secret, certificate }
+        Self { certificate: certify(fleet, operator, role, signing::public_key(&secret)), secret }
     }
 
     /// Certifies a device's key, as a manufacturer.
     pub(crate) fn admit_device(&self, fleet: &Fleet, secret: Secret) -> Self {
-        let grant = Some(grant(fleet, &self.secret, Role::Device, &secret));
-        Self { secret, certificate: Certificate { grant, issuer: self.certificate.grant.clone() } }
+        let certificate = certify(fleet, &self.secret, Role::Device, signing::public_key(&secret));
+        Self { secret, certificate: Certificate { issuer: self.certificate.grant.clone(), ..certificate } }
     }
 
     pub fn public_key(&self) -> PublicKey {
@@ -57,9 +56,9 @@ impl Membership {
     }
 }
 
-fn grant(fleet: &Fleet, issuer: &Secret, role: Role, holder: &Secret) -> proto::Signed {
-    let body = proto::Grant { role: role.into(), network_key: signing::public_key(holder).into() };
-    signing::sign(issuer, Purpose::Certificate, fleet.id(), &body)
+pub(crate) fn certify(fleet: &Fleet, issuer: &Secret, role: Role, holder: PublicKey) -> Certificate {
+    let body = proto::Grant { role: role.into(), network_key: holder.into() };
+    Certificate { grant: Some(signing::sign(issuer, Purpose::Certificate, fleet.id(), &body)), issuer: None }
 }
 
 /// What a checked certificate says.
@@ -90,8 +89,7 @@ impl Member {
     }
 
     fn open(fleet: &Fleet, issuer: PublicKey, signed: &proto::Signed) -> Result<Self> {
-        signing::check(&issuer, Purpose::Certificate, fleet.id(), signed)?;
-        let grant: proto::Grant = decode_body(&signed.body, "certificate")?;
+        let grant: proto::Grant = signing::open(&issuer, Purpose::Certificate, fleet.id(), signed)?;
         Ok(Self { role: grant.role(), key: fixed(&grant.network_key, "network key")?, issuer })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use shoal_proto::store::v1 as proto;
 
-use crate::format::{decode_body, fixed, required};
+use crate::format::{fixed, required};
 use crate::hashing::sha256;
 use crate::merkle::Shape;
 use crate::revocation::{GapTree, Revocations};
@@ -39,6 +39,17 @@ impl Terms {
         self.keys.iter().map(|key| key.manufacturer).collect()
     }
 
+    /// `None` if the manufacturer is not accepted.
+    pub fn minimum_firmware(&self, manufacturer: u32) -> Option<u32> {
+        self.keys.iter().filter(|key| key.manufacturer == manufacturer).map(|key| key.minimum_firmware).min()
+    }
+
+    /// Whether a credential under this key, for this firmware version, is good.
+    pub fn accepts(&self, manufacturer: u32, key: &[u8], firmware_version: u32) -> bool {
+        let is_key = |accepted: &&AcceptedKey| accepted.manufacturer == manufacturer && accepted.key == key;
+        self.keys.iter().find(is_key).is_some_and(|accepted| firmware_version >= accepted.minimum_firmware)
+    }
+
     fn check_limits(&self) -> Result<()> {
         let max_keys = Shape::ROSTER.capacity();
         if self.keys.len() > max_keys {
@@ -64,8 +75,7 @@ pub struct Policy {
 
 impl Policy {
     pub(crate) fn verify(fleet: &Fleet, signed: proto::Signed) -> Result<Self> {
-        signing::check(fleet.operator_key(), Purpose::Policy, fleet.id(), &signed)?;
-        let body: proto::Policy = decode_body(&signed.body, "policy")?;
+        let body: proto::Policy = signing::open(fleet.operator_key(), Purpose::Policy, fleet.id(), &signed)?;
         let accepted = |entry: proto::Manufacturer| AcceptedKey {
             manufacturer: entry.id,
             key: entry.key,

@@ -4,6 +4,7 @@ use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use prost::Message;
 use shoal_proto::store::v1::Signed;
 
+use crate::format::decode_body;
 use crate::{Digest, Error, PublicKey, Result, Secret};
 
 #[derive(Clone, Copy)]
@@ -11,6 +12,12 @@ pub(crate) enum Purpose {
     Policy,
     Round,
     Certificate,
+    SigningKey,
+    Window,
+    RevocationRequest,
+    Eviction,
+    Commitment,
+    Notice,
 }
 
 impl Purpose {
@@ -19,6 +26,12 @@ impl Purpose {
             Self::Policy => "policy",
             Self::Round => "round message",
             Self::Certificate => "certificate",
+            Self::SigningKey => "manufacturer's key",
+            Self::Window => "window of challenges",
+            Self::RevocationRequest => "revocation request",
+            Self::Eviction => "eviction",
+            Self::Commitment => "blind request",
+            Self::Notice => "notice of parcels",
         }
     }
 
@@ -35,6 +48,17 @@ pub(crate) fn sign(secret: &Secret, purpose: Purpose, fleet: &Digest, message: &
     let body = message.encode_to_vec();
     let signature = SigningKey::from_bytes(secret.expose()).sign(&purpose.signed_bytes(fleet, &body));
     Signed { body, signature: signature.to_bytes().into() }
+}
+
+/// The message, once its signature has been checked.
+pub(crate) fn open<M: Message + Default>(
+    key: &PublicKey,
+    purpose: Purpose,
+    fleet: &Digest,
+    signed: &Signed,
+) -> Result<M> {
+    check(key, purpose, fleet, signed)?;
+    decode_body(&signed.body, purpose.name())
 }
 
 pub(crate) fn check(key: &PublicKey, purpose: Purpose, fleet: &Digest, signed: &Signed) -> Result<()> {

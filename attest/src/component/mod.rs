@@ -1,11 +1,27 @@
 //! The trusted component: a separate process that answers a challenge with a MAC over it and the measured state.
 //!
 //! `proto/shoal/component/v1/component.proto` defines the interface. [`request`] is the node's side of it, [`Server`]
-//! is the other side for components written in Rust, and [`software`] is the component that ships with Shoal.
+//! is the other side for components written in Rust, and [`software`] is the default component. [`tpm`] has what enrolment
+//! needs for the other one, and [`conformance`] checks any component's side of the interface.
 
+pub mod conformance;
 mod measure;
 mod socket;
 pub mod software;
+pub mod tpm;
+
+use std::path::Path;
 
 pub use measure::measure;
 pub use socket::{Component, Server, request};
+
+use crate::files::{self, Access};
+use crate::{Error, Result};
+
+/// Writes the config of a component that `shoal COMMAND` runs.
+fn write_config(path: &Path, command: &str, config: &impl serde::Serialize) -> Result<()> {
+    let settings = toml::to_string(config).map_err(|cause| Error::usage(format!("a device path: {cause}")))?;
+    let text = format!("# Run with `shoal {command} --config FILE`. Relative paths start here.\n{settings}");
+    files::create_folder(files::parent(path))?;
+    files::create(path, text.as_bytes(), Access::Owner)
+}

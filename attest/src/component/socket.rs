@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 use shoal_proto::component::v1::{Reply, Request, reply::Outcome};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::round::Challenge;
 use crate::{Error, Result, Secret, files};
 
-const VERSION: u32 = 1;
-const MAX_MESSAGE_BYTES: usize = 4096;
+pub(super) const VERSION: u32 = 1;
+pub(super) const MAX_MESSAGE_BYTES: usize = 4096;
 
 /// A node writes its request at once, so only a stuck client takes this long.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,9 +25,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn request(socket: &Path, challenge: &Challenge, firmware_version: u32, timeout: Duration) -> Result<Secret> {
     let failed = |reason: String| Error::Component { socket: socket.to_owned(), reason };
     let exchange = || {
-        let mut stream = with_short_path(socket, UnixStream::connect_addr)?;
+        let deadline = Instant::now() + timeout;
+        let mut stream = connect(socket, timeout)?;
         write_message(&mut stream, &Request { version: VERSION, challenge: challenge.into(), firmware_version })?;
-        read_message(&mut stream, Instant::now() + timeout)
+        read_message(&mut stream, deadline)
     };
     let reply: Reply = exchange().map_err(|cause| failed(cause.to_string()))?;
     if reply.version != VERSION {
@@ -61,13 +63,13 @@ impl Server {
         if fs::symlink_metadata(socket).is_ok_and(|found| found.file_type().is_socket()) {
             fs::remove_file(socket).map_err(Error::io(socket))?;
         }
-        let listener = with_short_path(socket, UnixListener::bind_addr).map_err(Error::io(socket))?;
+        let listener = with_short_path(socket, |path| UnixListener::bind(path)).map_err(Error::io(socket))?;
         fs::set_permissions(socket, Permissions::from_mode(0o660)).map_err(Error::io(socket))?;
         Ok(Self { listener })
     }
 
     pub fn is_running(socket: &Path) -> bool {
-        with_short_path(socket, UnixStream::connect_addr).is_ok()
+        connect(socket, REQUEST_TIMEOUT).err().is_none_or(|cause| cause.kind() == io::ErrorKind::TimedOut)
     }
 
     /// Answers requests, one at a time, for as long as the process lives.
@@ -103,22 +105,39 @@ fn answer(stream: &mut UnixStream, component: &mut dyn Component) -> io::Result<
     write_message(stream, &Reply { version: VERSION, outcome: Some(outcome) })
 }
 
+/// A component that hangs fills its queue of connections in the end, and a plain `connect` would then wait for ever.
+pub(super) fn connect(socket: &Path, timeout: Duration) -> io::Result<UnixStream> {
+    let stream = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    stream.set_write_timeout(Some(timeout))?;
+    match with_short_path(socket, |path| stream.connect(&SockAddr::unix(path)?)) {
+        Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Err(timed_out()),
+        connected => connected.map(|()| OwnedFd::from(stream).into()),
+    }
+}
+
+fn timed_out() -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time")
+}
+
 /// A socket's address holds about 100 bytes, and a device's folder can lie deeper than that.
-fn with_short_path<T>(socket: &Path, operation: fn(&SocketAddr) -> io::Result<T>) -> io::Result<T> {
-    if let Ok(address) = SocketAddr::from_pathname(socket) {
-        return operation(&address);
+fn with_short_path<T>(socket: &Path, operation: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    if SocketAddr::from_pathname(socket).is_ok() {
+        return operation(socket);
     }
     let folder = File::open(files::parent(socket))?;
     let alias = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
-    operation(&SocketAddr::from_pathname(alias.join(socket.file_name().unwrap_or_default()))?)
+    operation(&alias.join(socket.file_name().unwrap_or_default()))
+}
+
+pub(super) fn framed(message: &impl Message) -> Vec<u8> {
+    [&(message.encoded_len() as u32).to_be_bytes()[..], &message.encode_to_vec()].concat()
 }
 
 fn write_message(stream: &mut UnixStream, message: &impl Message) -> io::Result<()> {
-    let length = (message.encoded_len() as u32).to_be_bytes();
-    stream.write_all(&[&length[..], &message.encode_to_vec()].concat())
+    stream.write_all(&framed(message))
 }
 
-fn read_message<M: Message + Default>(stream: &mut UnixStream, deadline: Instant) -> io::Result<M> {
+pub(super) fn read_message<M: Message + Default>(stream: &mut UnixStream, deadline: Instant) -> io::Result<M> {
     let nonsense = |reason: String| io::Error::new(io::ErrorKind::InvalidData, reason);
     let mut length = [0; 4];
     read_before(stream, &mut length, deadline)?;
@@ -133,7 +152,6 @@ fn read_message<M: Message + Default>(stream: &mut UnixStream, deadline: Instant
 
 /// The deadline covers all reads together, so that dripping bytes does not put it off.
 fn read_before(stream: &mut UnixStream, mut buffer: &mut [u8], deadline: Instant) -> io::Result<()> {
-    let timed_out = || io::Error::new(io::ErrorKind::TimedOut, "it did not answer in time");
     while !buffer.is_empty() {
         let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
         stream.set_read_timeout(Some(left.ok_or_else(timed_out)?))?;
@@ -172,18 +190,27 @@ mod tests {
         thread::spawn(move || server.serve(&mut Echo));
         assert_eq!(request(&socket, &[3; 32], 1, REQUEST_TIMEOUT).unwrap().expose(), &[3; 32]);
 
-        let mut stream = with_short_path(&socket, UnixStream::connect_addr).unwrap();
+        let mut stream = connect(&socket, REQUEST_TIMEOUT).unwrap();
         write_message(&mut stream, &Request { version: 2, challenge: vec![3; 32], firmware_version: 1 }).unwrap();
         let reply: Reply = read_message(&mut stream, Instant::now() + REQUEST_TIMEOUT).unwrap();
         assert_eq!(reply.outcome, Some(Outcome::Refusal("this component speaks version 1, not 2".to_owned())));
     }
 
     #[test]
+    fn a_plugin_that_has_hung_for_long_still_gives_an_error() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("component.sock");
+        let listener = Socket::new(Domain::UNIX, Type::STREAM, None).unwrap();
+        listener.bind(&SockAddr::unix(&socket).unwrap()).and_then(|()| listener.listen(1)).unwrap();
+        for _ in 0..4 {
+            let error = request(&socket, &[0; 32], 1, Duration::from_millis(20)).unwrap_err();
+            assert!(error.to_string().contains("did not answer in time"), "{error}");
+        }
+    }
+
+    #[test]
     fn a_plugin_that_misbehaves_gives_an_error_that_says_how() {
-        let framed = |version, response: Vec<u8>| {
-            let body = Reply { version, outcome: Some(Outcome::Response(response)) }.encode_to_vec();
-            Some([(body.len() as u32).to_be_bytes().into(), body].concat())
-        };
+        let framed = |version, response| Some(framed(&Reply { version, outcome: Some(Outcome::Response(response)) }));
         let cases = [
             (None, "did not answer in time"),
             (Some(vec![]), "closed the connection"),

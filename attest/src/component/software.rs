@@ -6,9 +6,8 @@ use serde::{Deserialize, Serialize};
 use shoal_proto::store::v1 as proto;
 
 use super::{Component, measure};
-use crate::files::{self, Access};
 use crate::round::Challenge;
-use crate::{Digest, Error, Result, Secret, format};
+use crate::{Digest, Error, Result, Secret, files, format};
 
 /// Where enrolment puts the component's config, within the device's folder.
 pub const CONFIG_FILE: &str = "component/component.toml";
@@ -65,12 +64,9 @@ impl SoftwareComponent {
             key: "device.key".into(),
             measure: measured_paths.to_vec(),
         };
-        let settings = toml::to_string(&config).map_err(|cause| Error::usage(format!("a device path: {cause}")))?;
-        let text = format!("# Run with `shoal component --config FILE`. Relative paths start here.\n{settings}");
-        let folder = files::parent(&config_path);
-        files::create_folder(folder)?;
-        format::create(&folder.join(config.key), &proto::Key { secret: device_key.expose().into() })?;
-        files::create(&config_path, text.as_bytes(), Access::Owner)
+        super::write_config(&config_path, "component", &config)?;
+        let key = proto::Key { secret: device_key.expose().into() };
+        format::create(&files::parent(&config_path).join(config.key), &key)
     }
 }
 

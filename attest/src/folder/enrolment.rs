@@ -1,30 +1,26 @@
-//! Enrolment of one device (the paper's device setup, III-B).
+//! Enrolment (the paper's device setup, III-B), of one device or of many at once.
 
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use super::{ConfigFile, DeviceFolder, DeviceRecord, FleetFolder, Issue};
-use crate::component::measure;
-use crate::component::software::{SoftwareComponent, responder};
-use crate::credential::{DeviceId, MAX_ROUNDS};
+use super::issuing::{Firmware, Issuer, Issuers, Measurement, Progress, cached, for_each_device};
+use super::records::TagKey;
+use super::{CREDENTIALS, ConfigFile, DeviceFolder, DeviceRecord, FleetFolder, INBOX};
+use crate::component::software::SoftwareComponent;
+use crate::component::tpm::{self, Pcrs};
+use crate::credential::DeviceId;
 use crate::files::{self, NewFolder};
-use crate::hashing::tag_key_commitment;
 use crate::membership::Membership;
-use crate::{Error, Result, Secret, signing};
+use crate::{Error, Result, Secret};
 
 const MAX_NAME_BYTES: usize = 256;
-
-const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-
-/// A year of short rounds would be many megabytes, so the default stops here.
-const MAX_DEFAULT_ROUNDS: u64 = 65_536;
 
 pub struct Enrolment {
     pub name: String,
     pub manufacturer: u32,
     pub firmware_version: u32,
-    /// The approved image, as the factory has it.
+    /// The approved image, as the factory has it. Empty for a device with a TPM.
     pub image: Vec<PathBuf>,
     /// Where the device has each of those paths; empty for the same places.
     pub device_paths: Vec<PathBuf>,
@@ -33,81 +29,184 @@ pub struct Enrolment {
     pub config: ConfigFile,
 }
 
+/// An enrolment, how it is to be made, and where the device's folder goes.
+pub struct Order {
+    pub enrolment: Enrolment,
+    /// The device makes its own tag key, and gets its credential when it has sent a request.
+    pub blind: bool,
+    pub tpm: Option<TpmEnrolment>,
+    pub out: PathBuf,
+}
+
+pub struct TpmEnrolment {
+    /// The public half of the TPM's storage key.
+    pub storage_key: Vec<u8>,
+    /// The file of approved PCR values.
+    pub pcrs: PathBuf,
+    /// Where the device has its TPM.
+    pub device: PathBuf,
+}
+
 pub struct Enrolled {
     pub rounds: Range<u64>,
+    /// False if an earlier command had finished this enrolment.
+    pub is_new: bool,
+}
+
+/// An [`Order`], borrowed.
+#[derive(Clone, Copy)]
+struct Plan<'a> {
+    enrolment: &'a Enrolment,
+    blind: bool,
+    tpm: Option<&'a TpmEnrolment>,
+    out: &'a Path,
+}
+
+impl Enrolled {
+    /// Refuses a name that was already taken.
+    pub fn into_new(self, name: &str) -> Result<Self> {
+        if self.is_new { Ok(self) } else { Err(Error::usage(format!("a device named {name:?} is already enrolled"))) }
+    }
 }
 
 impl FleetFolder {
-    /// Writes a device's folder at `out`, and keeps a record of it.
-    ///
-    /// After an interruption the same call finishes the job, with the same keys and serial.
+    /// Writes the folder of a device with the software component at `out`, and keeps a record of it.
     pub fn enroll(&self, enrolment: &Enrolment, out: &Path) -> Result<Enrolled> {
-        let name = &enrolment.name;
-        check_name(name)?;
-        let device_paths = enrolment.absolute_device_paths()?;
-        let manufacturer = self.manufacturer(enrolment.manufacturer)?;
-        let issue = Issue {
-            firmware_version: enrolment.firmware_version,
-            rounds: self.credential_rounds(enrolment.rounds)?,
-            measurement: measure(&enrolment.image)?,
-        };
+        let plan = Plan { enrolment, blind: false, tpm: None, out };
+        self.carry_out(vec![plan], &|_, _| ())?.remove(0)?.into_new(&enrolment.name)
+    }
 
-        let _lock = files::lock(&self.path)?;
-        let mut record = match self.find_record(name)? {
-            Some(record) if record.delivered || record.device.manufacturer != manufacturer.id() => {
-                return Err(Error::usage(format!("a device named {name:?} is already enrolled")));
+    /// Carries out the orders in parallel. One that fails leaves nothing half made, and does not stop the others.
+    ///
+    /// After an interruption the same call finishes the job, with the same keys and serials.
+    pub fn enroll_all(&self, orders: &[Order], progress: Progress) -> Result<Vec<Result<Enrolled>>> {
+        let plans = orders.iter().map(|Order { enrolment, blind, tpm, out }| Plan {
+            enrolment,
+            blind: *blind,
+            tpm: tpm.as_ref(),
+            out,
+        });
+        self.carry_out(plans.collect(), progress)
+    }
+
+    fn carry_out(&self, plans: Vec<Plan>, progress: Progress) -> Result<Vec<Result<Enrolled>>> {
+        let _lock = self.lock_records()?;
+        let proving_key = self.fleet.backend().fleet_proving_key()?;
+        let revocations = self.newest_policy_if_operator()?.map(|full| full.revocations).unwrap_or_default();
+        let (mut issuers, mut measurements, mut names) = (Issuers::new(self)?, BTreeMap::new(), HashSet::new());
+        let mut prepare = |plan: Plan| {
+            let Enrolment { name, manufacturer, rounds, .. } = plan.enrolment;
+            check_name(name)?;
+            if !names.insert(name.clone()) {
+                return Err(Error::usage(format!("the name {name:?} is listed twice")));
             }
-            Some(record) => record,
-            None => DeviceRecord {
-                name: name.clone(),
-                device: DeviceId::random(manufacturer.id()),
-                device_key: Secret::random(),
-                tag_key: Secret::random(),
-                issues: Vec::new(),
-                delivered: false,
-            },
+            let issuer = issuers.get(*manufacturer, *rounds)?;
+            issuer.manufacturer.check_can_admit(&revocations)?;
+            Ok((issuer, cached(&mut measurements, plan.firmware()?, Firmware::measure)?))
         };
-        if !is_folder_of(&record, out) {
-            let folder = NewFolder::begin(out)?;
-            let credential = manufacturer.issue(
-                record.device,
-                issue.firmware_version,
-                tag_key_commitment(self.fleet.backend(), &record.tag_key),
-                &manufacturer.window(issue.rounds.clone()),
-                responder(&record.device_key, issue.measurement),
-            );
-            self.fleet.write_with_proving_key_into(folder.path())?;
-            manufacturer.membership.admit_device(&self.fleet, record.network_secret()).write_into(folder.path())?;
-            DeviceFolder::install(folder.path(), &record.tag_key, &credential)?;
-            SoftwareComponent::install(folder.path(), &record.device_key, &device_paths)?;
-            enrolment.config.write_into(folder.path())?;
-            // The record comes first: a device without one could never be revoked.
-            record.issues = vec![issue.clone()];
-            self.store_record(&record)?;
-            folder.commit()?;
+        let jobs: Vec<_> = plans.into_iter().map(|plan| (plan, prepare(plan))).collect();
+        Ok(for_each_device(jobs, progress, |(plan, prepared)| {
+            let (issuer, measurement) = prepared?;
+            self.enroll_one(plan, &issuer, measurement, proving_key.as_deref())
+        }))
+    }
+
+    fn enroll_one(
+        &self,
+        plan: Plan,
+        issuer: &Issuer,
+        measurement: Measurement,
+        proving_key: Option<&[u8]>,
+    ) -> Result<Enrolled> {
+        let Plan { enrolment, out, .. } = plan;
+        let issue = issuer.issue(enrolment.firmware_version, measurement);
+        let mut record = self.find_record(&enrolment.name)?.unwrap_or_else(|| plan.new_record());
+        let same_version = record.issues.iter().find(|known| known.firmware_version == issue.firmware_version);
+        let same_firmware =
+            same_version.filter(|known| known.measurement == measurement).map(|known| known.rounds.clone());
+        match same_firmware {
+            _ if !plan.describes(&record) => return Err(plan.enrolled_otherwise()),
+            Some(rounds) if record.delivered => return Ok(Enrolled { rounds, is_new: false }),
+            None if record.delivered => return Err(plan.enrolled_otherwise()),
+            Some(_) if is_folder_of(&record, out) => {}
+            _ => {
+                let folder = NewFolder::begin(out)?;
+                for name in [CREDENTIALS, INBOX] {
+                    files::create_folder(&folder.path().join(name))?;
+                }
+                if let Some(delivery) = issuer.deliver(&record, &issue)? {
+                    DeviceFolder::write_delivery(folder.path(), &delivery)?;
+                }
+                if let TagKey::Known(tag_key) = &record.tag_key {
+                    DeviceFolder::write_tag_key(folder.path(), tag_key)?;
+                }
+                self.fleet.write_with_proving_key_into(folder.path(), proving_key)?;
+                let membership = issuer.manufacturer.membership.admit_device(&self.fleet, record.network_secret());
+                membership.write_into(folder.path())?;
+                plan.install_component(folder.path(), issuer, &record)?;
+                enrolment.config.write_into(folder.path())?;
+                // The record comes first: a device without one could never be revoked.
+                record.issues = vec![issue];
+                self.store_record(&record)?;
+                folder.commit()?;
+            }
         }
         record.delivered = true;
         self.store_record(&record)?;
-        Ok(Enrolled { rounds: record.issues.pop().unwrap_or(issue).rounds })
-    }
-
-    fn credential_rounds(&self, count: Option<u64>) -> Result<Range<u64>> {
-        let count = count.unwrap_or(self.fleet.schedule().rounds_in(YEAR).min(MAX_DEFAULT_ROUNDS));
-        if !(1..=MAX_ROUNDS).contains(&count) {
-            return Err(Error::usage(format!("a credential covers 1 to {MAX_ROUNDS} rounds, not {count}")));
-        }
-        let first = self.current_round()?;
-        Ok(first..first + count)
+        Ok(Enrolled { rounds: record.issues.remove(0).rounds, is_new: true })
     }
 }
 
-impl Enrolment {
-    fn absolute_device_paths(&self) -> Result<Vec<PathBuf>> {
-        let paths = if self.device_paths.is_empty() { &self.image } else { &self.device_paths };
-        if self.image.is_empty() || paths.len() != self.image.len() {
-            return Err(Error::usage("give at least one path to measure, and a device path for each or for none"));
+impl Plan<'_> {
+    fn firmware(&self) -> Result<Firmware> {
+        let Enrolment { image, device_paths, .. } = self.enrolment;
+        match self.tpm {
+            Some(tpm) if image.is_empty() && device_paths.is_empty() => Ok(Firmware::Pcrs(tpm.pcrs.clone())),
+            Some(_) => Err(Error::usage("a device with a TPM has PCR values, and no paths to measure")),
+            None if image.is_empty() || ![0, image.len()].contains(&device_paths.len()) => {
+                Err(Error::usage("give at least one path to measure, and a device path for each or for none"))
+            }
+            None => Ok(Firmware::Image(image.clone())),
         }
-        paths.iter().map(|path| std::path::absolute(path).map_err(Error::io(path))).collect()
+    }
+
+    fn new_record(&self) -> DeviceRecord {
+        DeviceRecord {
+            name: self.enrolment.name.clone(),
+            device: DeviceId::random(self.enrolment.manufacturer),
+            device_key: Secret::random(),
+            tag_key: if self.blind { TagKey::Awaited } else { TagKey::Known(Secret::random()) },
+            tpm_key: self.tpm.map(|tpm| tpm.storage_key.clone()),
+            issues: Vec::new(),
+            delivered: false,
+            revocation_requested: false,
+        }
+    }
+
+    /// Whether the record agrees with this plan in all that a device keeps for life.
+    fn describes(&self, record: &DeviceRecord) -> bool {
+        record.device.manufacturer == self.enrolment.manufacturer
+            && record.is_blind() == self.blind
+            && record.tpm_key.as_ref() == self.tpm.map(|tpm| &tpm.storage_key)
+    }
+
+    fn enrolled_otherwise(&self) -> Error {
+        let name = &self.enrolment.name;
+        Error::usage(format!("a device named {name:?} is already enrolled, with other firmware or settings"))
+    }
+
+    fn install_component(&self, folder: &Path, issuer: &Issuer, record: &DeviceRecord) -> Result<()> {
+        let absolute = |path: &PathBuf| std::path::absolute(path).map_err(Error::io(path));
+        if let Some(tpm) = self.tpm {
+            if self.blind {
+                // Nothing is wrapped until the request comes, which is too late to hear of a mistyped key.
+                issuer.wrap()?(&tpm.storage_key, &Secret::random(), Pcrs::read(&tpm.pcrs)?)?;
+            }
+            return tpm::Config::install(folder, &absolute(&tpm.device)?);
+        }
+        let Enrolment { image, device_paths, .. } = self.enrolment;
+        let paths = if device_paths.is_empty() { image } else { device_paths };
+        SoftwareComponent::install(folder, &record.device_key, &paths.iter().map(absolute).collect::<Result<Vec<_>>>()?)
     }
 }
 
@@ -122,6 +221,6 @@ fn check_name(name: &str) -> Result<()> {
 
 /// Whether an interrupted enrolment already put this device's folder at `out`.
 fn is_folder_of(record: &DeviceRecord, out: &Path) -> bool {
-    let key = signing::public_key(&record.network_secret());
-    Membership::read(&out.join(Membership::FILE)).is_ok_and(|membership| membership.public_key() == key)
+    Membership::read(&out.join(Membership::FILE))
+        .is_ok_and(|membership| membership.public_key() == record.network_key())
 }

@@ -1,5 +1,9 @@
 //! The operator's folder: the fleet key, the policies, and in the simple case the one manufacturer too.
+//!
+//! A separate manufacturer's folder is the same without the fleet key and the policies.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,51 +11,65 @@ use std::time::Duration;
 use jiff::Timestamp;
 use shoal_proto::store::v1 as proto;
 
-use super::{ConfigFile, Manufacturer};
+use super::roster::MANUFACTURERS;
 use crate::backend::Backend;
 use crate::board::{MAX_WINDOW_ROUNDS, Publication};
+use crate::component::tpm::Wrap;
 use crate::files::{self, NewFolder};
 use crate::membership::{Membership, Role};
-use crate::policy::{AcceptedKey, FullPolicy, Policy, Terms};
+use crate::policy::{FullPolicy, Policy, Terms};
 use crate::revocation::Revocations;
 use crate::round::Release;
 use crate::{Error, Fleet, FleetInfo, Result, Schedule, Secret, format, signing};
 
 const OPERATOR_FILE: &str = "operator.key";
 const POLICIES: &str = "policies";
-const MANUFACTURERS: &str = "manufacturers";
 pub(super) const DEVICES: &str = "devices";
 
 pub struct FleetFolder {
     pub(super) path: PathBuf,
     pub(super) fleet: Fleet,
+    pub(super) wrap: Option<Wrap>,
 }
 
-struct OperatorKeys {
-    operator: Secret,
-    board: Secret,
+pub(super) struct OperatorKeys {
+    pub operator: Secret,
+    first_board: Secret,
+}
+
+impl OperatorKeys {
+    /// Later keys are derived, so that a rotation is one policy and nothing else to store.
+    fn board_secret(&self, rotations: u64) -> Secret {
+        match rotations {
+            0 => self.first_board.clone(),
+            _ => self.operator.prf("shoal v1 board key").evaluate(&[&rotations.to_be_bytes()]).into(),
+        }
+    }
+
+    fn board_rotations(&self, terms: &Terms) -> Result<u64> {
+        let found =
+            (0..terms.sequence).find(|&count| signing::public_key(&self.board_secret(count)) == terms.board_key);
+        found.ok_or_else(|| Error::usage(format!("the board key of policy {} is not this folder's", terms.sequence)))
+    }
 }
 
 impl FleetFolder {
     /// Makes an operator with one manufacturer, whose devices need firmware version 1.
     pub fn init(path: &Path, backend: Arc<dyn Backend>, schedule: Schedule) -> Result<Self> {
         let new_folder = NewFolder::begin(path)?;
-        let keys = OperatorKeys { operator: Secret::random(), board: Secret::random() };
+        let keys = OperatorKeys { operator: Secret::random(), first_board: Secret::random() };
         let operator_key = signing::public_key(&keys.operator);
         let info = FleetInfo::new(backend.kind(), schedule, operator_key, backend.fleet_verifying_key());
         let fleet = Fleet::new(info, backend);
-        let staged = Self::open(new_folder.path(), fleet.clone());
-        for name in [POLICIES, MANUFACTURERS, DEVICES] {
-            files::create_folder(&staged.path.join(name))?;
-        }
-        fleet.write_with_proving_key_into(&staged.path)?;
-        let (operator_secret, board_secret) = (keys.operator.expose().into(), keys.board.expose().into());
+        let staged = Self::stage(&new_folder, &fleet)?;
+        files::create_folder(&staged.path.join(POLICIES))?;
+        let (operator_secret, board_secret) = (keys.operator.expose().into(), keys.first_board.expose().into());
         format::create(&staged.path.join(OPERATOR_FILE), &proto::OperatorKeys { operator_secret, board_secret })?;
 
         let terms = Terms {
             sequence: 1,
             from_round: 1,
-            board_key: signing::public_key(&keys.board),
+            board_key: signing::public_key(&keys.board_secret(0)),
             keys: vec![staged.create_manufacturer(1)?],
             contexts: Vec::new(),
         };
@@ -60,9 +78,27 @@ impl FleetFolder {
         Ok(Self::open(path, fleet))
     }
 
+    /// Writes what the folders of operators and manufacturers have in common.
+    pub(super) fn stage(new_folder: &NewFolder, fleet: &Fleet) -> Result<Self> {
+        for name in [MANUFACTURERS, DEVICES] {
+            files::create_folder(&new_folder.path().join(name))?;
+        }
+        fleet.write_with_proving_key_into(new_folder.path(), fleet.backend().fleet_proving_key()?.as_deref())?;
+        Ok(Self::open(new_folder.path(), fleet.clone()))
+    }
+
     /// `fleet` comes from the folder's own `fleet.pub`.
     pub fn open(path: &Path, fleet: Fleet) -> Self {
-        Self { path: path.to_owned(), fleet }
+        Self { path: path.to_owned(), fleet, wrap: None }
+    }
+
+    /// Lets the folder issue credentials to devices that have a TPM.
+    pub fn with_tpm(self, wrap: Wrap) -> Self {
+        Self { wrap: Some(wrap), ..self }
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.path.join(POLICIES).exists()
     }
 
     pub fn fleet(&self) -> &Fleet {
@@ -77,17 +113,6 @@ impl FleetFolder {
         }
     }
 
-    /// Makes a manufacturer's secrets. Its devices count once a policy accepts the returned key.
-    pub fn create_manufacturer(&self, id: u32) -> Result<AcceptedKey> {
-        let manufacturer = Manufacturer::generate(&self.fleet, id, self.membership(Role::Manufacturer)?);
-        format::create(&self.manufacturer_path(id), &manufacturer.to_proto())?;
-        Ok(AcceptedKey { manufacturer: id, key: manufacturer.public_key().into(), minimum_firmware: 1 })
-    }
-
-    pub fn manufacturer(&self, id: u32) -> Result<Manufacturer> {
-        self.read_manufacturer(&self.manufacturer_path(id))
-    }
-
     /// A fresh network key in this role.
     pub fn membership(&self, role: Role) -> Result<Membership> {
         Ok(Membership::from_operator(&self.fleet, &self.operator_keys()?.operator, role))
@@ -99,35 +124,42 @@ impl FleetFolder {
         policy.unwrap_or_else(|| Err(Error::malformed("the folder holds no policy").in_file(&self.path)))
     }
 
+    /// `None` in a separate manufacturer's folder.
+    pub fn newest_policy_if_operator(&self) -> Result<Option<FullPolicy>> {
+        self.is_operator().then(|| self.newest_policy()).transpose()
+    }
+
     /// Signs the newest policy again with a change. It applies from the next round, or from a later `from_round`.
     pub fn amend_policy(
         &self,
         from_round: Option<u64>,
         change: impl FnOnce(&mut Terms, &mut Revocations) -> Result<()>,
     ) -> Result<Policy> {
-        let _lock = files::lock(&self.path)?;
-        let FullPolicy { policy, mut revocations } = self.newest_policy()?;
-        let mut terms = policy.terms().clone();
-        change(&mut terms, &mut revocations)?;
-        let next_round = self.current_round()? + 1;
-        terms.sequence += 1;
-        terms.from_round = from_round.unwrap_or(next_round);
-        if terms.from_round < next_round {
-            return Err(Error::usage(format!("a new policy can apply from round {next_round} at the earliest")));
-        }
-        let amended = FullPolicy::sign(&self.fleet, &self.operator_keys()?.operator, terms, revocations)?;
-        self.store_policy(&amended)?;
-        Ok(amended.policy)
+        let amended = self.amend(from_round, |terms, revocations| change(terms, revocations).map(|()| true))?;
+        Ok(amended.expect("the change asked for a new policy"))
+    }
+
+    /// The same, but signs nothing if the change leaves the policy as it was.
+    pub fn amend_policy_if_changed(
+        &self,
+        from_round: Option<u64>,
+        change: impl FnOnce(&mut Terms, &mut Revocations) -> Result<()>,
+    ) -> Result<Option<Policy>> {
+        self.amend(from_round, |terms, revocations| {
+            let before = (terms.clone(), revocations.clone());
+            change(terms, revocations)?;
+            Ok((&before.0, &before.1) != (terms, revocations))
+        })
+    }
+
+    /// Changes the key with which boards sign rounds. Each board needs the next publication to go on.
+    pub fn rotate_board_key(&self, from_round: Option<u64>) -> Result<Policy> {
+        self.amend_policy(from_round, |terms, _| self.next_board_key(terms))
     }
 
     /// What a board needs for the current round and for `window` after it (default: a week, or as much as it holds).
     pub fn publication(&self, window: Option<Duration>) -> Result<Publication> {
-        const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
-        let rounds = self.fleet.schedule().rounds_in(window.unwrap_or(WEEK)).saturating_add(1);
-        if window.is_some() && rounds > MAX_WINDOW_ROUNDS {
-            return Err(Error::usage(format!("a window covers at most {MAX_WINDOW_ROUNDS} rounds, not {rounds}")));
-        }
-        self.publication_for(self.current_round()?, rounds.min(MAX_WINDOW_ROUNDS))
+        self.publication_for(self.window_rounds(window)?)
     }
 
     /// The message of a round that has begun, exactly as a board would release it.
@@ -136,31 +168,48 @@ impl FleetFolder {
         if round > current {
             return Err(Error::usage(format!("round {round} has not begun: the current round is {current}")));
         }
-        self.publication_for(round, 1)?.release(&self.fleet, round)
+        self.publication_for(round..round + 1)?.release(&self.fleet, round)
     }
 
-    /// Writes a board's folder, which holds no key that can enrol a device or sign a policy.
-    pub fn write_board(&self, out: &Path, publication: &Publication, config: &ConfigFile) -> Result<()> {
-        let folder = self.begin_member_folder(out, Role::Board, config)?;
-        publication.write(&folder.path().join(Publication::FILE))?;
-        folder.commit()
+    pub(super) fn window_rounds(&self, window: Option<Duration>) -> Result<Range<u64>> {
+        const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+        let rounds = self.fleet.schedule().rounds_in(window.unwrap_or(WEEK)).saturating_add(1);
+        if window.is_some() && rounds > MAX_WINDOW_ROUNDS {
+            return Err(Error::usage(format!("a window covers at most {MAX_WINDOW_ROUNDS} rounds, not {rounds}")));
+        }
+        self.current_round().map(|first| first..first + rounds.min(MAX_WINDOW_ROUNDS))
     }
 
-    /// Writes a verifier's folder, which holds no secret of the fleet.
-    pub fn write_verifier(&self, out: &Path, config: &ConfigFile) -> Result<()> {
-        self.begin_member_folder(out, Role::Verifier, config)?.commit()
+    pub(super) fn next_board_key(&self, terms: &mut Terms) -> Result<()> {
+        let keys = self.operator_keys()?;
+        terms.board_key = signing::public_key(&keys.board_secret(keys.board_rotations(terms)? + 1));
+        Ok(())
     }
 
-    fn begin_member_folder(&self, out: &Path, role: Role, config: &ConfigFile) -> Result<NewFolder> {
-        let membership = self.membership(role)?;
-        let folder = NewFolder::begin(out)?;
-        self.fleet.write_into(folder.path())?;
-        membership.write_into(folder.path())?;
-        config.write_into(folder.path())?;
-        Ok(folder)
+    /// `change` says whether to sign.
+    fn amend(
+        &self,
+        from_round: Option<u64>,
+        change: impl FnOnce(&mut Terms, &mut Revocations) -> Result<bool>,
+    ) -> Result<Option<Policy>> {
+        let _lock = files::lock(&self.path)?;
+        let FullPolicy { policy, mut revocations } = self.newest_policy()?;
+        let mut terms = policy.terms().clone();
+        if !change(&mut terms, &mut revocations)? {
+            return Ok(None);
+        }
+        let next_round = self.current_round()? + 1;
+        terms.sequence += 1;
+        terms.from_round = from_round.unwrap_or(next_round);
+        if terms.from_round < next_round {
+            return Err(Error::usage(format!("a new policy can apply from round {next_round} at the earliest")));
+        }
+        let amended = FullPolicy::sign(&self.fleet, &self.operator_keys()?.operator, terms, revocations)?;
+        self.store_policy(&amended)?;
+        Ok(Some(amended.policy))
     }
 
-    fn publication_for(&self, first_round: u64, rounds: u64) -> Result<Publication> {
+    fn publication_for(&self, rounds: Range<u64>) -> Result<Publication> {
         // A policy matters only while no newer one applies.
         let (mut policies, mut superseded_from) = (Vec::new(), u64::MAX);
         for full in self.policies_from_newest()? {
@@ -170,16 +219,33 @@ impl FleetFolder {
                 superseded_from = from_round;
                 policies.push(full);
             }
-            if from_round <= first_round {
+            if from_round <= rounds.start {
                 break;
             }
         }
-        let window = |path: &PathBuf| Ok(self.read_manufacturer(path)?.window(first_round..first_round + rounds));
-        let windows = files::list(&self.path.join(MANUFACTURERS), "key")?.iter().map(window).collect::<Result<_>>()?;
-        Ok(Publication { policies, windows, board_secrets: vec![self.operator_keys()?.board] })
+        let all_terms = || policies.iter().map(|full| full.policy.terms());
+        let mut windows = Vec::new();
+        for id in all_terms().flat_map(Terms::manufacturers).collect::<BTreeSet<_>>() {
+            windows.push(match self.find_manufacturer(id)? {
+                Some(manufacturer) => manufacturer.window(rounds.clone()),
+                None => self.imported_window(id)?.within(rounds.clone()),
+            });
+        }
+        windows.retain(|window| !window.challenges.is_empty());
+        let keys = self.operator_keys()?;
+        let rotations = all_terms().map(|terms| keys.board_rotations(terms)).collect::<Result<BTreeSet<_>>>()?;
+        let board_secrets = rotations.into_iter().map(|count| keys.board_secret(count)).collect();
+        Ok(Publication { policies, windows, board_secrets })
+    }
+
+    fn check_is_operator(&self) -> Result<()> {
+        let refuse =
+            || Error::usage(format!("only the operator can do this, and {} is not its folder", self.path.display()));
+        self.is_operator().then_some(()).ok_or_else(refuse)
     }
 
     fn policies_from_newest(&self) -> Result<impl Iterator<Item = Result<FullPolicy>>> {
+        self.check_is_operator()?;
         let paths = files::list(&self.path.join(POLICIES), "policy")?;
         Ok(paths.into_iter().rev().map(|path| format::read_as(&path, |file| FullPolicy::from_proto(&self.fleet, file))))
     }
@@ -189,21 +255,14 @@ impl FleetFolder {
         format::create(&self.path.join(POLICIES).join(name), &full.to_proto())
     }
 
-    fn operator_keys(&self) -> Result<OperatorKeys> {
+    pub(super) fn operator_keys(&self) -> Result<OperatorKeys> {
+        self.check_is_operator()?;
         format::read_as(&self.path.join(OPERATOR_FILE), |keys: proto::OperatorKeys| {
             let operator = Secret::from_field(keys.operator_secret, "fleet key")?;
             if signing::public_key(&operator) != *self.fleet.operator_key() {
                 return Err(Error::malformed("this is the key of another fleet than the folder's fleet.pub"));
             }
-            Ok(OperatorKeys { operator, board: Secret::from_field(keys.board_secret, "board key")? })
+            Ok(OperatorKeys { operator, first_board: Secret::from_field(keys.board_secret, "board key")? })
         })
-    }
-
-    fn manufacturer_path(&self, id: u32) -> PathBuf {
-        self.path.join(MANUFACTURERS).join(format!("{id}.key"))
-    }
-
-    fn read_manufacturer(&self, path: &Path) -> Result<Manufacturer> {
-        format::read_as(path, |keys| Manufacturer::from_proto(&self.fleet, keys))
     }
 }

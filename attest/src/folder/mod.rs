@@ -3,14 +3,28 @@
 mod device;
 mod enrolment;
 mod fleet;
+mod issuing;
 mod manufacturer;
+mod members;
+mod partners;
 mod records;
+mod renewal;
+mod roster;
 
 pub use device::DeviceFolder;
-pub use enrolment::{Enrolled, Enrolment};
+pub use enrolment::{Enrolled, Enrolment, Order, TpmEnrolment};
 pub use fleet::FleetFolder;
+pub use issuing::{Firmware, Measurement, Progress};
 pub use manufacturer::Manufacturer;
-pub use records::{Audit, DeviceRecord, Issue};
+pub use members::MemberRecord;
+pub use partners::{Accepted, INTRODUCTION_FILE, Imported};
+pub use records::{Audit, DeviceRecord, Issue, Standing, file_stem};
+pub use renewal::{Change, Reissued, Selection};
+
+/// Within a board's or a device's folder: where files are dropped for its daemon to pick up.
+pub const INBOX: &str = "inbox";
+
+pub(crate) const CREDENTIALS: &str = "credentials";
 
 /// A daemon's config, which goes into a new folder together with its keys.
 pub struct ConfigFile {

@@ -1,36 +1,79 @@
 //! The manufacturer's record of each device, and what it allows: revocation by name, and the audit.
 
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use rayon::prelude::*;
 use shoal_proto::store::v1 as proto;
 
-use super::FleetFolder;
 use super::fleet::DEVICES;
+use super::{FleetFolder, Measurement};
+use crate::backend::Backend;
 use crate::bundle::Bundle;
 use crate::credential::DeviceId;
 use crate::format::{self, fixed, required};
-use crate::hashing::sha256;
-use crate::policy::Policy;
-use crate::{Digest, Error, Result, Secret, files, signing};
+use crate::hashing::{sha256, tag_key_commitment};
+use crate::policy::{FullPolicy, Policy};
+use crate::{Digest, Error, PublicKey, Result, Secret, files, signing};
 
 pub struct DeviceRecord {
     pub name: String,
     pub device: DeviceId,
     pub(super) device_key: Secret,
-    pub(super) tag_key: Secret,
+    pub(super) tag_key: TagKey,
+    /// The public half of the TPM's storage key, for a device that has one.
+    pub tpm_key: Option<Vec<u8>>,
+    /// One for each firmware version, ascending.
     pub issues: Vec<Issue>,
     /// False until the device's folder is in place.
     pub(super) delivered: bool,
+    pub(super) revocation_requested: bool,
 }
 
-/// One credential that was issued to a device.
+/// What the manufacturer knows of a device's tag key.
+pub(super) enum TagKey {
+    Known(Secret),
+    /// A blind device has yet to send its request.
+    Awaited,
+    Committed(Digest),
+}
+
+/// A credential that was issued to a device.
 #[derive(Clone)]
 pub struct Issue {
     pub firmware_version: u32,
-    pub measurement: Digest,
+    pub measurement: Measurement,
     pub rounds: Range<u64>,
+    /// How often the manufacturer had rotated its key.
+    pub key_generation: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Active,
+    /// Its enrolment was cut short, and the same command will finish it.
+    Interrupted,
+    /// It is blind, and has yet to send its request.
+    Awaited,
+    /// It was revoked, alone or with its manufacturer.
+    Revoked,
+}
+
+impl Standing {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Interrupted => "interrupted",
+            Self::Awaited => "awaiting-request",
+            Self::Revoked => "revoked",
+        }
+    }
+
+    pub(super) fn check_is(self, wanted: Self) -> Result<()> {
+        (self == wanted).then_some(()).ok_or_else(|| Error::usage(format!("its state is `{}`", self.name())))
+    }
 }
 
 /// The enrolled devices' names, sorted, by whether a bundle counts them.
@@ -38,48 +81,108 @@ pub struct Issue {
 pub struct Audit {
     pub present: Vec<String>,
     pub missing: Vec<String>,
-    /// The number of tags that match no record in this folder.
+    /// Those of the missing that the newest policy revokes.
+    pub revoked: Vec<String>,
+    /// Blind devices, whose tags only they can tell.
+    pub unknowable: Vec<String>,
+    /// The number of tags that match no tag key in this folder.
     pub unknown: usize,
 }
 
 impl DeviceRecord {
+    pub fn is_blind(&self) -> bool {
+        self.known_tag_key().is_none()
+    }
+
+    /// `policy` is the newest, in a folder that has policies.
+    pub fn standing(&self, policy: Option<&FullPolicy>) -> Standing {
+        let is_revoked = |full: &FullPolicy| {
+            full.revocations.devices.contains(&self.device)
+                || full.policy.terms().minimum_firmware(self.device.manufacturer).is_none()
+        };
+        match self.tag_key {
+            _ if self.revocation_requested || policy.is_some_and(is_revoked) => Standing::Revoked,
+            _ if !self.delivered => Standing::Interrupted,
+            TagKey::Awaited => Standing::Awaited,
+            _ => Standing::Active,
+        }
+    }
+
+    pub fn network_key(&self) -> PublicKey {
+        signing::public_key(&self.network_secret())
+    }
+
     /// Derived, so that the record need not hold it. The device key cannot be worked out from it.
     pub(super) fn network_secret(&self) -> Secret {
         self.device_key.prf("shoal v1 network key").evaluate(&[]).into()
+    }
+
+    /// The only commitment that is ever signed for this device.
+    pub(super) fn commitment(&self, backend: &dyn Backend) -> Option<Digest> {
+        match &self.tag_key {
+            TagKey::Known(tag_key) => Some(tag_key_commitment(backend, tag_key)),
+            TagKey::Awaited => None,
+            TagKey::Committed(commitment) => Some(*commitment),
+        }
+    }
+
+    fn known_tag_key(&self) -> Option<&Secret> {
+        if let TagKey::Known(tag_key) = &self.tag_key { Some(tag_key) } else { None }
     }
 
     fn from_proto(record: proto::DeviceRecord) -> Result<Self> {
         let issue = |issue: proto::Issue| {
             Ok(Issue {
                 firmware_version: issue.firmware_version,
-                measurement: fixed(&issue.measurement, "measurement")?,
+                measurement: Measurement {
+                    digest: fixed(&issue.measurement, "measurement")?,
+                    pcr_selection: issue.pcr_selection,
+                },
                 rounds: issue.first_round..issue.first_round.saturating_add(issue.rounds),
+                key_generation: issue.key_generation,
             })
+        };
+        let tag_key = match (record.tag_key.is_empty(), &record.tag_key_commitment[..]) {
+            (false, _) => TagKey::Known(Secret::from_field(record.tag_key, "tag key")?),
+            (true, []) => TagKey::Awaited,
+            (true, commitment) => TagKey::Committed(fixed(commitment, "commitment")?),
         };
         Ok(Self {
             name: record.name,
             device: DeviceId::from_proto(required(record.device, "serial")?)?,
             device_key: Secret::from_field(record.device_key, "device key")?,
-            tag_key: Secret::from_field(record.tag_key, "tag key")?,
+            tag_key,
+            tpm_key: Some(record.tpm_key).filter(|key| !key.is_empty()),
             issues: record.issues.into_iter().map(issue).collect::<Result<_>>()?,
             delivered: record.delivered,
+            revocation_requested: record.revocation_requested,
         })
     }
 
     fn to_proto(&self) -> proto::DeviceRecord {
         let issue = |issue: &Issue| proto::Issue {
             firmware_version: issue.firmware_version,
-            measurement: issue.measurement.into(),
+            measurement: issue.measurement.digest.into(),
+            pcr_selection: issue.measurement.pcr_selection,
             first_round: issue.rounds.start,
             rounds: issue.rounds.end - issue.rounds.start,
+            key_generation: issue.key_generation,
+        };
+        let (tag_key, tag_key_commitment) = match &self.tag_key {
+            TagKey::Known(tag_key) => (tag_key.expose().into(), Vec::new()),
+            TagKey::Awaited => (Vec::new(), Vec::new()),
+            TagKey::Committed(commitment) => (Vec::new(), commitment.into()),
         };
         proto::DeviceRecord {
             name: self.name.clone(),
             device: Some(self.device.to_proto()),
             device_key: self.device_key.expose().into(),
-            tag_key: self.tag_key.expose().into(),
+            tag_key,
+            tag_key_commitment,
+            tpm_key: self.tpm_key.clone().unwrap_or_default(),
             issues: self.issues.iter().map(issue).collect(),
             delivered: self.delivered,
+            revocation_requested: self.revocation_requested,
         }
     }
 }
@@ -91,7 +194,7 @@ impl FleetFolder {
 
     /// All records, sorted by name.
     pub fn records(&self) -> Result<Vec<DeviceRecord>> {
-        let paths = files::list(&self.path.join(DEVICES), "device")?;
+        let paths = files::list(&self.records_folder()?, "device")?;
         let mut records: Vec<DeviceRecord> =
             paths.par_iter().map(|path| format::read_as(path, DeviceRecord::from_proto)).collect::<Result<_>>()?;
         records.sort_by(|left, right| left.name.cmp(&right.name));
@@ -100,41 +203,98 @@ impl FleetFolder {
 
     /// Shuts a device out of the count and the network. Its tag key stays secret, so its past rounds stay anonymous.
     pub fn revoke(&self, name: &str, from_round: Option<u64>) -> Result<Policy> {
-        let record = self.record(name)?;
-        self.amend_policy(from_round, |_, revocations| {
-            if !revocations.devices.insert(record.device) {
-                return Err(Error::usage(format!("{name:?} is already revoked")));
-            }
-            revocations.evicted_keys.insert(signing::public_key(&record.network_secret()));
-            Ok(())
-        })
+        Ok(self.revoke_all(&[name.to_owned()], from_round)?.0)
+    }
+
+    /// Revokes devices in one policy, and says how many of them were not revoked before.
+    pub fn revoke_all(&self, names: &[String], from_round: Option<u64>) -> Result<(Policy, usize)> {
+        let devices =
+            self.named_records(names)?.par_iter().map(|record| (record.device, record.network_key())).collect();
+        let already = match names {
+            [name] => format!("{name:?} is already revoked"),
+            _ => "these devices are already revoked".to_owned(),
+        };
+        self.revoke_devices(devices, from_round)?.ok_or(Error::Usage(already))
     }
 
     /// Names the devices in a bundle, which only the holder of their tag keys can do.
     pub fn audit(&self, bundle: &Bundle) -> Result<Audit> {
-        let records = self.records()?;
-        let tags = bundle.statement().tags(records.iter().map(|record| &record.tag_key));
-        let mut audit = Audit::default();
-        for (record, tag) in records.into_iter().zip(tags) {
-            let list = if bundle.tags().binary_search(&tag).is_ok() { &mut audit.present } else { &mut audit.missing };
-            list.push(record.name);
+        let policy = self.newest_policy_if_operator()?;
+        let (blind, known): (Vec<_>, Vec<_>) = self.records()?.into_iter().partition(DeviceRecord::is_blind);
+        let tags = bundle.statement().tags(known.iter().filter_map(DeviceRecord::known_tag_key));
+        let mut audit = Audit { unknowable: blind.into_iter().map(|record| record.name).collect(), ..Audit::default() };
+        for (record, tag) in known.into_iter().zip(tags) {
+            if bundle.tags().binary_search(&tag).is_ok() {
+                audit.present.push(record.name);
+                continue;
+            }
+            if record.standing(policy.as_ref()) == Standing::Revoked {
+                audit.revoked.push(record.name.clone());
+            }
+            audit.missing.push(record.name);
         }
         audit.unknown = bundle.devices().saturating_sub(audit.present.len());
         Ok(audit)
     }
 
+    /// `None` if all were revoked before.
+    pub(super) fn revoke_devices(
+        &self,
+        devices: Vec<(DeviceId, PublicKey)>,
+        from_round: Option<u64>,
+    ) -> Result<Option<(Policy, usize)>> {
+        let mut added = 0;
+        let policy = self.amend_policy_if_changed(from_round, |_, revocations| {
+            for (device, key) in devices {
+                added += usize::from(revocations.devices.insert(device));
+                revocations.evicted_keys.insert(key);
+            }
+            Ok(())
+        })?;
+        Ok(policy.map(|policy| (policy, added)))
+    }
+
+    /// The record of each name once, sorted. Fails if any is unknown.
+    pub(super) fn named_records(&self, names: &[String]) -> Result<Vec<DeviceRecord>> {
+        let records: Vec<_> = BTreeSet::from_iter(names).into_par_iter().map(|name| self.record(name)).collect();
+        records.into_iter().collect()
+    }
+
+    /// Held by whoever writes records. Policies have a lock of their own, so no enrolment holds up a revocation.
+    pub(super) fn lock_records(&self) -> Result<File> {
+        files::lock(&self.records_folder()?)
+    }
+
     pub(super) fn find_record(&self, name: &str) -> Result<Option<DeviceRecord>> {
-        let path = self.record_path(name);
-        path.exists().then(|| format::read_as(&path, DeviceRecord::from_proto)).transpose()
+        format::read_if_present(&self.record_path(name), DeviceRecord::from_proto)
     }
 
     pub(super) fn store_record(&self, record: &DeviceRecord) -> Result<()> {
         format::replace(&self.record_path(&record.name), &record.to_proto())
     }
 
+    fn records_folder(&self) -> Result<PathBuf> {
+        let refuse =
+            || Error::usage(format!("{} is not an operator's or a manufacturer's folder", self.path.display()));
+        Some(self.path.join(DEVICES)).filter(|folder| folder.is_dir()).ok_or_else(refuse)
+    }
+
     /// A name can be any text, so the file is named by its hash.
     fn record_path(&self, name: &str) -> PathBuf {
-        let hash = sha256("device name", &[name.as_bytes()]);
-        self.path.join(DEVICES).join(format!("{}.device", hex::encode(&hash[..16])))
+        self.path.join(DEVICES).join(format!("{}.device", name_hash(name)))
     }
+}
+
+/// A file name for a device: its own name if that is plain, and else what is plain of it with a hash of the whole.
+pub fn file_stem(name: &str) -> String {
+    const MAX_LETTERS: usize = 64;
+    let is_plain =
+        |(index, letter): (usize, char)| letter.is_ascii_alphanumeric() || (index > 0 && "._-".contains(letter));
+    let letters = name.chars().take(MAX_LETTERS).enumerate();
+    let plain: String = letters.map(|letter| if is_plain(letter) { letter.1 } else { '_' }).collect();
+    if plain == name { plain } else { format!("{plain}+{}", &name_hash(name)[..12]) }
+}
+
+fn name_hash(name: &str) -> String {
+    hex::encode(&sha256("device name", &[name.as_bytes()])[..16])
 }

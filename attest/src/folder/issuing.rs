@@ -1,0 +1,141 @@
+//! What enrolment, updates and renewals share: measuring firmware, and signing for a device's responses.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use rayon::prelude::*;
+
+use super::{DeviceRecord, FleetFolder, Issue, Manufacturer};
+use crate::board::Window;
+use crate::component::tpm::{self, Pcrs};
+use crate::component::{measure, software};
+use crate::credential::MAX_ROUNDS;
+use crate::parcel::Delivery;
+use crate::{Digest, Error, Result};
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// A year of short rounds would be many megabytes, so the default stops here.
+const MAX_DEFAULT_ROUNDS: u64 = 65_536;
+
+/// Called from any thread with the number of devices that are done, and the number in all.
+pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+/// Where the manufacturer has the approved state of a device.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Firmware {
+    /// Files, folders or block devices, for the software component.
+    Image(Vec<PathBuf>),
+    /// A file of PCR values, for a TPM.
+    Pcrs(PathBuf),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Measurement {
+    pub digest: Digest,
+    /// One bit for each PCR; 0 for an image.
+    pub pcr_selection: u32,
+}
+
+impl Firmware {
+    pub(super) fn measure(&self) -> Result<Measurement> {
+        match self {
+            Self::Image(paths) => Ok(Measurement { digest: measure(paths)?, pcr_selection: 0 }),
+            Self::Pcrs(path) => {
+                Pcrs::read(path).map(|pcrs| Measurement { digest: pcrs.digest, pcr_selection: pcrs.selection })
+            }
+        }
+    }
+}
+
+/// A manufacturer with its challenges from the current round on, derived once for all its devices.
+pub(super) struct Issuer {
+    pub manufacturer: Manufacturer,
+    window: Window,
+    wrap: Option<tpm::Wrap>,
+}
+
+impl Issuer {
+    pub fn issue(&self, firmware_version: u32, measurement: Measurement) -> Issue {
+        let key_generation = self.manufacturer.key_generation;
+        Issue { firmware_version, measurement, rounds: self.window.rounds(), key_generation }
+    }
+
+    /// `None` for a blind device that has yet to send its request.
+    pub fn deliver(&self, record: &DeviceRecord, issue: &Issue) -> Result<Option<Delivery>> {
+        let (Measurement { digest, pcr_selection }, version) = (issue.measurement, issue.firmware_version);
+        let Some(commitment) = record.commitment(self.manufacturer.fleet.backend()) else { return Ok(None) };
+        let sign = |respond: &dyn Fn(&_) -> _| {
+            self.manufacturer.issue(record.device, version, commitment, &self.window, respond)
+        };
+        let Some(storage_key) = &record.tpm_key else {
+            let credential = sign(&software::responder(&record.device_key, digest));
+            return Ok(Some(Delivery { credential, wrapped_key: None }));
+        };
+        let pcrs = Pcrs { selection: pcr_selection, digest };
+        let key = tpm::firmware_key(&record.device_key, version, pcrs);
+        let wrapped_key = Some(self.wrap()?(storage_key, &key, pcrs)?);
+        Ok(Some(Delivery { credential: sign(&tpm::responder(&key)), wrapped_key }))
+    }
+
+    pub fn wrap(&self) -> Result<tpm::Wrap> {
+        self.wrap.ok_or_else(|| Error::usage("the folder was opened without support for TPMs"))
+    }
+}
+
+/// The issuers that one command has needed, by manufacturer and number of rounds.
+pub(super) struct Issuers<'a> {
+    folder: &'a FleetFolder,
+    first_round: u64,
+    known: BTreeMap<(u32, u64), Arc<Issuer>>,
+}
+
+impl<'a> Issuers<'a> {
+    pub fn new(folder: &'a FleetFolder) -> Result<Self> {
+        Ok(Self { folder, first_round: folder.current_round()?, known: BTreeMap::new() })
+    }
+
+    /// The default is a year of rounds.
+    pub fn get(&mut self, manufacturer: u32, rounds: Option<u64>) -> Result<Arc<Issuer>> {
+        let Self { folder, first_round, known } = self;
+        let rounds = rounds.unwrap_or(folder.fleet.schedule().rounds_in(YEAR).min(MAX_DEFAULT_ROUNDS));
+        if !(1..=MAX_ROUNDS).contains(&rounds) {
+            return Err(Error::usage(format!("a credential covers 1 to {MAX_ROUNDS} rounds, not {rounds}")));
+        }
+        cached(known, (manufacturer, rounds), |_| {
+            let manufacturer = folder.manufacturer(manufacturer)?;
+            let window = manufacturer.window(*first_round..*first_round + rounds);
+            Ok(Arc::new(Issuer { manufacturer, window, wrap: folder.wrap }))
+        })
+    }
+}
+
+pub(super) fn cached<K: Ord, V: Clone>(
+    known: &mut BTreeMap<K, V>,
+    key: K,
+    make: impl FnOnce(&K) -> Result<V>,
+) -> Result<V> {
+    match known.entry(key) {
+        Entry::Occupied(entry) => Ok(entry.get().clone()),
+        Entry::Vacant(entry) => make(entry.key()).map(|value| entry.insert(value).clone()),
+    }
+}
+
+/// Does one job for each device, on all cores.
+pub(super) fn for_each_device<J: Send, T: Send>(
+    jobs: Vec<J>,
+    progress: Progress,
+    work: impl Fn(J) -> T + Sync,
+) -> Vec<T> {
+    let (done, total) = (AtomicUsize::new(0), jobs.len());
+    let run = |job| {
+        let outcome = work(job);
+        progress(done.fetch_add(1, Ordering::Relaxed) + 1, total);
+        outcome
+    };
+    jobs.into_par_iter().map(run).collect()
+}
