@@ -7,10 +7,12 @@ mod address;
 mod board;
 pub mod config;
 pub mod daemon;
+mod inbox;
 pub mod local;
+mod mailbag;
 pub mod network;
 mod publish;
 mod store;
 
 pub use address::Address;
-pub use publish::publish;
+pub use publish::{publish, publish_with_parcels};

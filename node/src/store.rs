@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use prost::Message;
 use shoal_attest::format;
+use shoal_attest::parcel::Label;
 use shoal_proto::store::v1 as proto;
 
 /// sled's default is a gigabyte.
@@ -14,6 +15,7 @@ const CACHE_BYTES: u64 = 2 << 20;
 
 const ROUND: &[u8] = b"round";
 const REVOCATIONS: &[u8] = b"revocations";
+const FETCHED: &[u8] = b"fetched parcels";
 const OWN_BUNDLE: &[u8] = b"bundle own";
 const OTHER_BUNDLE: &[u8] = b"bundle other ";
 const ANY_BUNDLE: &[u8] = b"bundle ";
@@ -29,6 +31,7 @@ pub struct Remembered {
     pub revocations: Option<proto::Revocations>,
     pub own_bundle: Option<Vec<u8>>,
     pub other_bundles: Vec<Vec<u8>>,
+    pub fetched: Vec<Label>,
 }
 
 impl Store {
@@ -55,6 +58,7 @@ impl Store {
                 own_bundle: tree.get(OWN_BUNDLE)?.map(|bytes| bytes.to_vec()),
                 other_bundles: (tree.scan_prefix(OTHER_BUNDLE).values().map(|bytes| Ok(bytes?.to_vec())))
                     .collect::<Result<_>>()?,
+                fetched: tree.get(FETCHED)?.map_or(Vec::new(), |bytes| bytes.as_chunks().0.into()),
             };
             Ok((Self { tree }, remembered))
         };
@@ -73,6 +77,10 @@ impl Store {
 
     pub fn keep_revocations(&self, revocations: &proto::Revocations) {
         self.write(|tree| tree.insert(REVOCATIONS, revocations.encode_to_vec()));
+    }
+
+    pub fn keep_fetched(&self, labels: &[Label]) {
+        self.write(|tree| tree.insert(FETCHED, labels.as_flattened()));
     }
 
     pub fn keep_bundle(&self, own: bool, tags_digest: &[u8; 32], bundle: &[u8]) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use shoal_attest::bundle::Bundle;
 use shoal_attest::{Error, Result};
 use shoal_proto::verifier::v1 as rpc;
-use shoal_swarm::Event;
+use shoal_swarm::{Bundle as _, Event};
 use tokio::time::Instant;
 
 use super::Daemon;
@@ -18,6 +18,10 @@ const LAST_RETRY: Duration = Duration::from_secs(60);
 pub struct Attestation {
     state: State,
     retry_delay: Duration,
+    /// The state machine was told of a failure, and has not asked since.
+    is_given_up: bool,
+    /// The credentials have changed since the proof under way began.
+    is_outdated: bool,
 }
 
 #[derive(Default)]
@@ -36,7 +40,8 @@ enum State {
 
 impl Attestation {
     pub fn begin_round(&mut self, restored: Option<Handle>) {
-        *self = Self { state: restored.map_or(State::NotAsked, State::Done), retry_delay: FIRST_RETRY };
+        *self =
+            Self { state: restored.map_or(State::NotAsked, State::Done), retry_delay: FIRST_RETRY, ..Self::default() };
     }
 
     pub fn own(&self) -> Option<&Handle> {
@@ -45,6 +50,18 @@ impl Attestation {
 
     pub fn retry_at(&self) -> Option<Instant> {
         if let State::Failed { retry, .. } = self.state { retry } else { None }
+    }
+
+    pub fn retry(&mut self) {
+        if let State::Failed { .. } = self.state {
+            self.state = State::Wanted;
+        }
+    }
+
+    /// A new credential may mend a failure in the current round.
+    pub fn reconsider(&mut self) {
+        self.is_outdated = true;
+        self.retry();
     }
 
     pub fn status(&self) -> (rpc::Attestation, &str) {
@@ -59,6 +76,7 @@ impl Attestation {
 
 impl Daemon {
     pub(super) fn want_attestation(&mut self) {
+        self.attestation.is_given_up = false;
         match &self.attestation.state {
             State::Done(own) => self.feed(Event::Attested { round: self.round_number(), bundle: Some(own.clone()) }),
             State::Proving => {}
@@ -71,11 +89,14 @@ impl Daemon {
             (&self.attestation.state, &self.device, &self.statement, self.current_revocations().cloned())
         {
             self.jobs.attest(device.clone(), self.config.device(), statement.clone(), revocations);
-            self.attestation.state = State::Proving;
+            (self.attestation.state, self.attestation.is_outdated) = (State::Proving, false);
         }
     }
 
-    pub(super) fn handle_attested(&mut self, round: u64, bundle: Result<Bundle>) {
+    pub(super) fn handle_attested(&mut self, round: u64, firmware_version: Option<u32>, bundle: Result<Bundle>) {
+        if let Some(credentials) = &mut self.credentials {
+            credentials.running_firmware = firmware_version;
+        }
         self.telemetry.attestations += u64::from(bundle.is_ok());
         if round != self.round_number() {
             return;
@@ -86,12 +107,21 @@ impl Daemon {
             Err(cause) => {
                 tracing::warn!(round, "{cause}");
                 // The component may be starting, or the disk full. Other failures stand until the swarm asks again.
-                let may_pass = matches!(cause, Error::Component { .. } | Error::Io { .. });
+                let may_pass = attestation.is_outdated || matches!(cause, Error::Component { .. } | Error::Io { .. });
                 let retry = may_pass.then(|| Instant::now() + attestation.retry_delay);
                 attestation.retry_delay = (attestation.retry_delay * 2).min(LAST_RETRY);
                 State::Failed { reason: cause.to_string(), retry }
             }
         };
-        self.feed(Event::Attested { round, bundle: self.attestation.own().cloned() });
+        let own = attestation.own().cloned();
+        match (std::mem::replace(&mut attestation.is_given_up, own.is_none()), own) {
+            (false, bundle) => self.feed(Event::Attested { round, bundle }),
+            // The state machine takes no answer that it did not ask for, so a late proof goes in like any other bundle.
+            (true, Some(bundle)) => {
+                self.store.keep_bundle(true, &bundle.tags().digest(), &bundle.encode());
+                self.feed(Event::Submitted { round, bundle });
+            }
+            (true, None) => {}
+        }
     }
 }

@@ -50,6 +50,8 @@ impl Daemon {
                 if let Some(statement) = &self.statement {
                     self.neighbours.send(&peer, Body::Round(statement.round().signed().clone()));
                 }
+                self.forget_deliveries_over(peer);
+                self.offer_notice(&peer);
                 self.feed(Event::LinkUp { peer, role });
             }
             None if role == Role::Operator && self.board.is_some() => {}
@@ -61,9 +63,13 @@ impl Daemon {
         let is_operator = self.neighbours.get(&from).is_some_and(|other| other.link.member.role == Role::Operator);
         match (body, is_operator) {
             (Body::Publication(publication), true) => self.handle_publication(from, publication),
+            (Body::Parcel(parcel), true) => self.handle_operators_parcel(from, parcel),
             (Body::Round(signed), false) => self.handle_round(from, signed),
             (Body::WantRevocations(digest), false) => self.handle_list_request(from, &digest),
             (Body::Revocations(list), false) => self.handle_list(from, list),
+            (Body::Notice(notice), false) => self.handle_notice(from, notice),
+            (Body::WantParcel(label), false) => self.handle_parcel_request(from, &label),
+            (Body::Parcel(parcel), false) => self.handle_parcel(from, parcel),
             (Body::Swarm(frame), false) => match self.decode_message(&frame) {
                 Ok(message) => self.feed(Event::Message { from, round: frame.round, message }),
                 Err(cause) => self.neighbours.ban(&from, &format!("it sent a bad message: {cause}")),
@@ -80,10 +86,7 @@ impl Daemon {
 
     fn handle_publication(&mut self, from: PublicKey, publication: Publication) {
         match self.board.as_mut().map(|board| board.accept(publication)) {
-            Some(Ok(published)) => {
-                tracing::info!(policy = published.policy_sequence, published.last_round, "stored a publication");
-                self.neighbours.send(&from, Body::Published(published));
-            }
+            Some(Ok(published)) => self.neighbours.send(&from, Body::Published(published)),
             Some(Err(cause)) => self.neighbours.close(&from, &cause.to_string()),
             None => self.neighbours.close(&from, "this is not a board"),
         }
@@ -107,7 +110,9 @@ impl Daemon {
                 self.telemetry.is_ready = true;
                 tracing::info!("ready");
             }
-            Outcome::Attested { round, bundle } => self.handle_attested(round, bundle),
+            Outcome::Attested { round, firmware_version, bundle } => {
+                self.handle_attested(round, firmware_version, bundle)
+            }
             Outcome::Merged { job, bundle } => {
                 self.telemetry.merges += u64::from(bundle.is_ok());
                 let bundle = bundle.inspect_err(|cause| tracing::warn!("a merge failed: {cause}")).ok();
@@ -129,6 +134,7 @@ impl Daemon {
     pub(super) fn act(&mut self) {
         loop {
             if let Some(peer) = self.neighbours.poll_lost() {
+                self.forget_deliveries_over(peer);
                 self.feed(Event::LinkDown { peer });
             } else if let Some(action) = self.swarm.poll_action() {
                 self.carry_out(action);

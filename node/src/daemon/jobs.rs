@@ -10,7 +10,7 @@ use shoal_attest::folder::DeviceFolder;
 use shoal_attest::revocation::Revocations;
 use shoal_attest::statement::Statement;
 use shoal_attest::{Error, Fleet, Result, component};
-use shoal_swarm::JobId;
+use shoal_swarm::{JobId, Role};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -19,7 +19,7 @@ use crate::config;
 
 pub enum Outcome {
     Prepared(Result<()>),
-    Attested { round: u64, bundle: Result<Bundle> },
+    Attested { round: u64, firmware_version: Option<u32>, bundle: Result<Bundle> },
     Merged { job: JobId, bundle: Result<Bundle> },
     Verified { job: JobId, result: Result<()> },
 }
@@ -52,7 +52,8 @@ impl Prover {
 }
 
 impl Jobs {
-    pub fn new(fleet: &Fleet, work: Work) -> Self {
+    pub fn new(fleet: &Fleet, role: Role) -> Self {
+        let work = Work { attest: role.attests(), merge: role == Role::Full };
         let (mut running, fleet) = (JoinSet::new(), fleet.clone());
         running.spawn_blocking(move || Outcome::Prepared(fleet.backend().prepare(work)));
         Self { running, prover: Arc::default(), verifier: Arc::new(Semaphore::new(1)) }
@@ -76,9 +77,10 @@ impl Jobs {
                 component::request(&config.component_socket, challenge, firmware_version, config.component_timeout)
             };
             let witness = device.witness(&statement, &revocations, ask);
+            let firmware_version = witness.as_ref().ok().map(|witness| witness.claims.firmware_version);
             let bundle = witness
                 .and_then(|witness| prover.prove("an attestation", round, || device.attest(&statement, &witness)));
-            Outcome::Attested { round, bundle }
+            Outcome::Attested { round, firmware_version, bundle }
         });
     }
 

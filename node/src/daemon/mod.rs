@@ -1,18 +1,21 @@
 //! A daemon's state, and its loop.
 
 mod attestation;
+mod credentials;
+mod delivery;
 mod driver;
 mod handle;
 mod jobs;
 mod neighbours;
+mod requests;
 mod rounds;
 mod start;
 mod status;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use shoal_attest::backend::Work;
 use shoal_attest::folder::DeviceFolder;
 use shoal_attest::round::Round;
 use shoal_attest::statement::Statement;
@@ -24,6 +27,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use self::attestation::Attestation;
+use self::credentials::Credentials;
+use self::delivery::Delivery;
 use self::handle::Handle;
 use self::jobs::Jobs;
 use self::neighbours::Neighbours;
@@ -32,15 +37,22 @@ pub use self::start::run;
 use self::status::Telemetry;
 use crate::board::Board;
 use crate::config::{Config, Kind, Strategy};
+use crate::inbox::Inbox;
 use crate::network::Network;
 use crate::store::Store;
+
+/// How often a board or a device looks for new files.
+const TICK: Duration = Duration::from_secs(1);
 
 struct Daemon {
     config: Config,
     fleet: Fleet,
     role: shoal_swarm::Role,
     device: Option<Arc<DeviceFolder>>,
+    credentials: Option<Credentials>,
     board: Option<Board>,
+    inbox: Inbox,
+    delivery: Delivery,
 
     swarm: Swarm<PublicKey, Handle>,
     started: Instant,
@@ -60,21 +72,19 @@ struct Daemon {
 
 impl Daemon {
     fn open(kind: Kind, role: shoal_swarm::Role, config: Config, fleet: Fleet) -> Result<Self> {
-        let strategy = match config.swarm.strategy {
-            Strategy::Tree => shoal_swarm::Strategy::Tree,
-            Strategy::Gossip => shoal_swarm::Strategy::Gossip,
-        };
-        let swarm_config =
-            shoal_swarm::Config { patience: config.swarm.patience, ..shoal_swarm::Config::new(role, strategy) };
-        let (store, remembered) = Store::open(&config.state)?;
+        let (store, mut remembered) = Store::open(&config.state)?;
+        let device = (kind == Kind::Node).then(|| DeviceFolder::open(&config.folder).map(Arc::new)).transpose()?;
         let mut daemon = Self {
-            device: (kind == Kind::Node).then(|| DeviceFolder::open(&config.folder).map(Arc::new)).transpose()?,
-            board: (kind == Kind::Board).then(|| Board::open(&fleet, &config.folder)).transpose()?,
-            swarm: Swarm::new(swarm_config, rand::random()),
+            credentials: device.as_ref().map(|device| Credentials::open(&fleet, device)).transpose()?,
+            device,
+            board: (kind == Kind::Board).then(|| Board::open(&fleet, &config.folder, &config.state)).transpose()?,
+            inbox: Inbox::of(&config.folder),
+            delivery: Delivery::new(std::mem::take(&mut remembered.fetched)),
+            swarm: new_swarm(role, &config),
             started: Instant::now(),
             neighbours: Neighbours::default(),
             history: Arc::new(History::open(&config.state.join("history"), config.results.retained_rounds.get())?),
-            jobs: Jobs::new(&fleet, Work { attest: role.attests(), merge: role == shoal_swarm::Role::Full }),
+            jobs: Jobs::new(&fleet, role),
             store,
             statement: None,
             revocations: None,
@@ -92,6 +102,7 @@ impl Daemon {
     }
 
     async fn run(&mut self, mut network: Network, mut requests: mpsc::Receiver<SwarmRequest>) -> Result<()> {
+        let mut next_tick = (self.device.is_some() || self.board.is_some()).then(Instant::now);
         loop {
             self.act();
             self.publish_status();
@@ -103,7 +114,11 @@ impl Daemon {
                 Some(request) = requests.recv() => self.handle_request(request),
                 () = at(swarm_timeout) => self.feed(Event::Timeout),
                 () = at(self.next_list_request) => self.ask_for_revocations(),
-                () = at(self.attestation.retry_at()) => self.want_attestation(),
+                () = at(self.attestation.retry_at()) => self.attestation.retry(),
+                () = at(next_tick) => {
+                    self.tick();
+                    next_tick = Some(Instant::now() + TICK);
+                }
                 () = at(next_release) => {}
             }
             if let Some(release) = self.board.as_mut().and_then(Board::poll_release) {
@@ -112,15 +127,34 @@ impl Daemon {
         }
     }
 
+    fn tick(&mut self) {
+        self.pick_up_credentials();
+        if let Some(board) = &mut self.board {
+            self.inbox.empty_into(|path| board.accept_file(path));
+        }
+        if let Err(cause) = self.announce_parcels() {
+            tracing::error!("cannot give notice of the parcels: {cause}");
+        }
+    }
+
     /// The last round that this device has a credential for, or this board a challenge.
     fn last_covered_round(&self) -> Option<u64> {
-        self.board.as_ref().map(Board::last_round)
+        self.board.as_ref().map(Board::last_round).or_else(|| self.furthest_credential().map(|rounds| rounds.end - 1))
     }
 
     /// 0 before the first round.
     fn round_number(&self) -> u64 {
         self.statement.as_ref().map_or(0, |statement| statement.round().number())
     }
+}
+
+fn new_swarm(role: shoal_swarm::Role, config: &Config) -> Swarm<PublicKey, Handle> {
+    let strategy = match config.swarm.strategy {
+        Strategy::Tree => shoal_swarm::Strategy::Tree,
+        Strategy::Gossip => shoal_swarm::Strategy::Gossip,
+    };
+    let config = shoal_swarm::Config { patience: config.swarm.patience, ..shoal_swarm::Config::new(role, strategy) };
+    Swarm::new(config, rand::random())
 }
 
 async fn at(time: Option<Instant>) {

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use super::Daemon;
 use super::handle::Handle;
+use super::jobs::Jobs;
 use crate::store::Remembered;
 
 /// How long to wait for one neighbour's list before asking another as well.
@@ -75,10 +76,11 @@ impl Daemon {
     fn adopt(&mut self, round: Arc<Round>) -> bool {
         let (number, policy) = (round.number(), round.policy().terms().sequence);
         if let Some(current) = self.statement.as_ref().map(|statement| statement.round()) {
-            if number <= current.number() {
+            if policy > current.policy().terms().sequence && number + 1 < current.number() {
+                self.abandon_round();
+            } else if number <= current.number() {
                 return false;
-            }
-            if policy < current.policy().terms().sequence {
+            } else if policy < current.policy().terms().sequence {
                 tracing::warn!(round = number, policy, "refusing a round under an older policy than the last");
                 return false;
             }
@@ -88,6 +90,17 @@ impl Daemon {
         self.store.begin_round(statement.round().signed());
         self.start_round(statement, Restored::default());
         true
+    }
+
+    /// A newer policy in a much earlier round shows that a stolen board released the current one ahead of its time.
+    /// Links and the state machine only ever go forward, so both begin again.
+    fn abandon_round(&mut self) {
+        tracing::warn!(round = self.round_number(), "abandoning a round that was released early under an older policy");
+        for key in self.neighbours.members(|_| true) {
+            self.neighbours.close(&key, "this side has gone back to an earlier round");
+        }
+        self.statement = None;
+        (self.swarm, self.jobs) = (super::new_swarm(self.role, &self.config), Jobs::new(&self.fleet, self.role));
     }
 
     fn statement_for(&self, round: Arc<Round>) -> Option<Arc<Statement>> {
@@ -119,6 +132,7 @@ impl Daemon {
                 Err(_) => self.ask_for_revocations(),
             }
         }
+        self.warn_of_expiry();
         self.current_round.send_replace(Some(round));
     }
 
@@ -174,6 +188,7 @@ impl Daemon {
             self.neighbours.close(&key, "the certificate has been revoked");
         }
         self.revocations = Some(KnownRevocations { digest: list.digest(), list });
+        self.drop_notice_of_evicted_board();
         self.serve_revocations(&self.neighbours.members(|_| true));
     }
 
