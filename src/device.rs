@@ -1,10 +1,151 @@
-//! `shoal device`.
+//! `shoal device`: commands that run on a device.
 
-use crate::output::Report;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::Result;
+use serde_json::json;
+use shoal_attest::component::tpm::{DEFAULT_TPM, PCR_COUNT, Pcrs};
+use shoal_attest::component::{Server, conformance};
+use shoal_attest::credential::Credential;
+use shoal_attest::folder::DeviceFolder;
+use shoal_attest::parcel::{self, Parcel};
+use shoal_attest::{Error, Fleet, files};
+use shoal_tpm::{Tpm, TpmComponent};
+
+use crate::output::{Report, count, progress};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// List the device's credentials
+    Show { device: PathBuf },
+    /// Install credentials. A running node picks them up
+    Install {
+        device: PathBuf,
+        /// A parcel, or a folder from which to take this device's
+        #[arg(required = true, value_name = "PARCEL")]
+        parcels: Vec<PathBuf>,
+    },
+    /// Write a blind device's request for its credential, for `shoal fleet answer`
+    Request {
+        device: PathBuf,
+        #[arg(long, value_name = "REQUEST")]
+        out: PathBuf,
+    },
+    /// Print the public storage key of the TPM, for `shoal fleet enroll --tpm-key`
+    TpmKey(TpmArg),
+    /// Write the TPM's PCR values, for `shoal fleet enroll --pcrs`
+    Pcrs {
+        #[command(flatten)]
+        tpm: TpmArg,
+        /// The PCRs that the firmware is measured into
+        #[arg(long, value_name = "N,N", value_delimiter = ',', default_value = "0,2,4,7", value_parser = clap::value_parser!(u8).range(..i64::from(PCR_COUNT)))]
+        pcr: Vec<u8>,
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Run the TPM trusted component
+    Component {
+        /// The file component/tpm.toml in the device's folder
+        #[arg(long, value_name = "FILE")]
+        config: PathBuf,
+    },
+    /// Check that a running trusted component keeps to the plugin interface
+    Check {
+        socket: PathBuf,
+        /// A version that the component can answer for
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        firmware_version: u32,
+        /// How long to wait for each answer
+        #[arg(long, default_value = "30s", value_parser = humantime::parse_duration)]
+        timeout: Duration,
+    },
+}
 
-pub fn run(command: Command) -> anyhow::Result<Report> {
-    match command {}
+#[derive(clap::Args)]
+pub struct TpmArg {
+    /// A character device, or the Unix socket of swtpm
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_TPM)]
+    tpm: PathBuf,
+}
+
+pub fn run(command: Command) -> Result<Report> {
+    match command {
+        Command::Show { device } => {
+            let credentials = DeviceFolder::open(&device)?.credentials()?;
+            Ok(credentials_report("The device has", &open_fleet(&device)?, &credentials))
+        }
+        Command::Install { device, parcels } => install(&device, &parcels),
+        Command::Request { device, out } => {
+            DeviceFolder::request(&open_fleet(&device)?, &device, &out)?;
+            let text = format!("Wrote {}. Send it to the manufacturer, for `shoal fleet answer`.", out.display());
+            Ok(Report::new(text, json!({ "request": out.display().to_string() })))
+        }
+        Command::TpmKey(TpmArg { tpm }) => {
+            let key = hex::encode(Tpm::open(&tpm)?.storage_key()?);
+            Ok(Report::new(key.clone(), json!({ "tpm_key": key })))
+        }
+        Command::Pcrs { tpm: TpmArg { tpm }, pcr, out } => {
+            let tpm = Tpm::open(&tpm)?;
+            let values = pcr.iter().map(|&index| Ok((index, tpm.pcr(index)?))).collect::<Result<_>>()?;
+            Pcrs::write(&out, &values)?;
+            if values.values().all(|value| *value == [0; 32]) {
+                progress("warning: these PCRs are all zero, so nothing has measured the firmware into them");
+            }
+            let text = format!("Wrote {}: {}.", out.display(), count(values.len(), "PCR value"));
+            Ok(Report::new(text, json!({ "pcrs": Vec::from_iter(values.keys()) })))
+        }
+        Command::Component { config } => run_component(TpmComponent::open(&config)?),
+        Command::Check { socket, firmware_version, timeout } => {
+            let rules = conformance::check(&socket, firmware_version, timeout)?;
+            Ok(Report::new(rules.iter().map(|rule| format!("ok  {rule}\n")).collect(), json!({ "rules": rules })))
+        }
+    }
+}
+
+fn open_fleet(device: &Path) -> Result<Fleet> {
+    Ok(shoal_circuits::open_fleet(&device.join(Fleet::FILE))?)
+}
+
+fn install(path: &Path, parcel_paths: &[PathBuf]) -> Result<Report> {
+    let (fleet, device) = (open_fleet(path)?, DeviceFolder::open(path)?);
+    let (key, mut installed) = (device.parcel_key(&fleet)?, Vec::new());
+    for path in files::expand(parcel_paths, parcel::EXTENSION)? {
+        // A folder may hold a whole fleet's parcels, and what is wrong with the others does not concern this device.
+        let is_named = parcel_paths.contains(&path);
+        match Parcel::read(&path) {
+            Ok(parcel) if !is_named && key.recognise(&[parcel.label()]).is_empty() => {}
+            Err(cause) if !is_named => progress(format!("passing over {cause}")),
+            parcel => installed.push(device.install(&fleet, &parcel?).map_err(|error| error.in_file(&path))?),
+        }
+    }
+    if installed.is_empty() {
+        return Err(Error::invalid("none of these parcels is for this device").into());
+    }
+    Ok(credentials_report("Installed", &fleet, &installed))
+}
+
+fn credentials_report(deed: &str, fleet: &Fleet, credentials: &[Credential]) -> Report {
+    let (mut text, mut list) = (format!("{deed} {}.", count(credentials.len(), "credential")), Vec::new());
+    for credential in credentials {
+        let (version, first, last) =
+            (credential.claims.firmware_version, credential.rounds().start, credential.rounds().end - 1);
+        let until = fleet.schedule().end_of(last).to_string();
+        text += &format!("\nfirmware {version}: rounds {first} to {last}, until {until}");
+        list.push(json!({ "firmware_version": version, "first_round": first, "last_round": last, "until": until }));
+    }
+    Report::new(text, json!({ "credentials": list }))
+}
+
+fn run_component(mut component: TpmComponent) -> Result<Report> {
+    let socket = component.socket().to_owned();
+    crate::block_on(async move {
+        let (stop, server) = (crate::daemons::stop_signal()?, Server::bind(&socket)?);
+        tracing::info!("the TPM component listens at {}", socket.display());
+        thread::spawn(move || server.serve(&mut component));
+        stop.await;
+        fs::remove_file(&socket).ok();
+        Ok(Report::new("The trusted component has stopped.".to_owned(), json!({ "stopped": "component" })))
+    })
 }

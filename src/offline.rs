@@ -7,13 +7,14 @@ use anyhow::Result;
 use serde_json::json;
 use shoal_attest::bundle::Bundle;
 use shoal_attest::component::software::CONFIG_FILE;
-use shoal_attest::component::{self, Server};
+use shoal_attest::component::{self, Component, Server, tpm};
 use shoal_attest::folder::DeviceFolder;
 use shoal_attest::round::Release;
 use shoal_attest::statement::Statement;
 use shoal_attest::{Error, Fleet};
 use shoal_node::config::{Config, Kind};
 use shoal_node::local::Process;
+use shoal_tpm::TpmComponent;
 
 use crate::output::{Report, count, progress};
 
@@ -50,11 +51,20 @@ pub fn attest(args: AttestArgs) -> Result<Report> {
     let statement = Arc::new(Statement::new(&fleet, release.round, context)?);
 
     let (mut socket, timeout) = (config.device().component_socket, config.device().component_timeout);
-    let own_component =
-        (!Server::is_running(&socket)).then(|| start_component(&config.folder, &mut socket)).transpose()?;
-    let ask = |challenge: &_, firmware_version| component::request(&socket, challenge, firmware_version, timeout);
-    let witness = device.witness(&statement, &release.revocations, ask)?;
-    drop(own_component);
+    let tpm_config = config.folder.join(tpm::CONFIG_FILE);
+    let witness = if Server::is_running(&socket) || !tpm_config.exists() {
+        let _own_component =
+            (!Server::is_running(&socket)).then(|| start_component(&config.folder, &mut socket)).transpose()?;
+        let ask = |challenge: &_, firmware_version| component::request(&socket, challenge, firmware_version, timeout);
+        device.witness(&statement, &release.revocations, ask)?
+    } else {
+        // The TPM itself keeps the key from this process, so its component needs none of its own.
+        let mut component = TpmComponent::open(&tpm_config)?;
+        let ask = |challenge: &_, firmware_version| {
+            component.respond(challenge, firmware_version).map_err(Error::CannotAttest)
+        };
+        device.witness(&statement, &release.revocations, ask)?
+    };
     write(&device.attest(&statement, &witness)?, &args.out)
 }
 
