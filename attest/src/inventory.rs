@@ -98,7 +98,8 @@ impl Row {
                 "{stray:?} lies beyond the last column; put quotes around a cell that holds the delimiter"
             )));
         }
-        let name = self.one(NAME)?.ok_or_else(|| Error::malformed("the name is empty"))?;
+        let name = self.one(NAME)?.filter(|name| name.contains(char::is_alphanumeric));
+        let name = name.ok_or_else(|| Error::malformed("the name has no letter or digit"))?;
         let is_rounded = name.contains("E+") && name.replace(',', ".").parse::<f64>().is_ok();
         if is_rounded {
             return Err(Error::malformed(format!(
@@ -171,12 +172,13 @@ mod tests {
 
     #[test]
     fn what_is_ambiguous_is_refused_with_its_cause() {
-        let cases: [(&[u8], &str); 9] = [
+        let cases: [(&[u8], &str); 10] = [
             (b"", "no header"),
             (b"a\nb\n", "no header"),
             (b"name\n", "no row"),
             (b"name\nZo\xeb\n", "UTF-8"),
             (b"name\nhall,north\n", "beyond the last column"),
+            (b"name\n----\na\n", "no letter or digit"),
             (b"name\n1.23457E+11\n", "rounded"),
             (b"name,name\na,b\n", "both"),
             (b"name,firmware-version\na,2.000\n", "whole number"),

@@ -74,6 +74,10 @@ fn enroll_with_tpm(site: &Site, path: &str) {
     let key = site.ok("device tpm-key --tpm tpm")["tpm_key"].as_str().unwrap().to_owned();
     site.ok("device pcrs --tpm tpm --out v1.toml");
     site.ok(&format!("fleet enroll fleet --name a --tpm-key {key} --pcrs v1.toml --tpm {path} --out a"));
+    site.malformed(
+        &format!("fleet enroll fleet --name twin --tpm-key {key} --pcrs v1.toml --out twin"),
+        "counted twice",
+    );
 }
 
 fn tpm_component(site: &Site) -> TpmComponent {

@@ -16,7 +16,7 @@ use crate::site::{Site, each};
 const SEED: u64 = 5;
 
 /// Every command that writes, in an order in which each can run. `publish` writes nothing on the operator's side.
-const SCRIPT: [&str; 28] = [
+const SCRIPT: [&str; 31] = [
     "fleet init other",
     "fleet enroll fleet --name a --measure IMAGE --rounds 8 --out out/a",
     "fleet enroll fleet --inventory list.csv --measure IMAGE --rounds 8 --out out",
@@ -38,6 +38,9 @@ const SCRIPT: [&str; 28] = [
     "fleet import maker certificate",
     "fleet manufacturer window maker --out window",
     "fleet import fleet window",
+    "fleet enroll maker --name c --blind --measure IMAGE --rounds 8 --out out/c",
+    "fleet revoke maker --name c --out request",
+    "fleet import fleet request",
     "fleet manufacturer rotate maker",
     "fleet board fleet --out board",
     "fleet verifier fleet --out verifier",
@@ -72,7 +75,7 @@ fn outcome(site: &Site) -> Value {
             .collect()
     };
     let files = ["", "parcels", "board", "verifier", "maker", "other"].map(names);
-    json!([devices.collect::<Vec<_>>(), challenges, terms.contexts, files])
+    json!([devices.collect::<Vec<_>>(), challenges, terms.contexts, release.revocations.devices.len(), files])
 }
 
 /// Runs the script. Each command is first run on copies by `kill`, for as long as that says to go on.

@@ -50,6 +50,11 @@ fn a_separate_manufacturer_works_without_the_operator_and_stops_no_other() {
     let kept = held.followed_by(Publication::from_proto(folder.fleet(), partial).unwrap()).unwrap();
     assert_eq!(kept.release(folder.fleet(), 3).unwrap().round.signed(), site.release(3).round.signed());
 
+    let mut later = held.to_proto();
+    later.windows.iter_mut().for_each(|window| window.first_round += 1);
+    let later = Publication::from_proto(folder.fleet(), later).unwrap();
+    assert_fails(later.followed_by(held.clone()), "older than the one that the board holds");
+
     site.enroll("maker2", "c", "");
     site.ok("fleet revoke maker2 --name c --out request");
     assert_eq!(site.ok("fleet import fleet request")["revoked"], 1);
@@ -138,6 +143,10 @@ fn minimum_versions_are_each_manufacturers_own() {
     assert_eq!(each(&site.ok("fleet policy fleet")["manufacturers"], "minimum_firmware"), json!([1, 2]));
     assert!(site.tag("a", 2).is_ok());
     site.assert_shut_out("b", 2, "below the policy's minimum");
+
+    site.ok("fleet manufacturer rotate fleet --id 1");
+    site.ok("fleet manufacturer retire fleet --id 1 --force");
+    site.assert_shut_out("a", 2, "not in the policy");
 }
 
 #[test]

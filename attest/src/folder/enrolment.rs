@@ -1,12 +1,12 @@
 //! Enrolment (the paper's device setup, III-B), of one device or of many at once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::issuing::{Firmware, Issuer, Issuers, Measurement, Progress, cached, for_each_device};
 use super::records::TagKey;
-use super::{CREDENTIALS, ConfigFile, DeviceFolder, DeviceRecord, FleetFolder, INBOX};
+use super::{CREDENTIALS, ConfigFile, DeviceFolder, DeviceRecord, FleetFolder, INBOX, Standing};
 use crate::component::software::SoftwareComponent;
 use crate::component::tpm::{self, Pcrs};
 use crate::credential::DeviceId;
@@ -92,13 +92,24 @@ impl FleetFolder {
     fn carry_out(&self, plans: Vec<Plan>, progress: Progress) -> Result<Vec<Result<Enrolled>>> {
         let _lock = self.lock_records()?;
         let proving_key = self.fleet.backend().fleet_proving_key()?;
-        let revocations = self.newest_policy_if_operator()?.map(|full| full.revocations).unwrap_or_default();
+        let policy = self.newest_policy_if_operator()?;
+        let mut tpm_owners = HashMap::new();
+        if plans.iter().any(|plan| plan.tpm.is_some()) {
+            let records =
+                self.records()?.into_iter().filter(|known| known.standing(policy.as_ref()) != Standing::Revoked);
+            tpm_owners.extend(records.filter_map(|known| Some((known.tpm_key?, known.name))));
+        }
+        let revocations = policy.map(|full| full.revocations).unwrap_or_default();
         let (mut issuers, mut measurements, mut names) = (Issuers::new(self)?, BTreeMap::new(), HashSet::new());
         let mut prepare = |plan: Plan| {
             let Enrolment { name, manufacturer, rounds, .. } = plan.enrolment;
             check_name(name)?;
             if !names.insert(name.clone()) {
                 return Err(Error::usage(format!("the name {name:?} is listed twice")));
+            }
+            let owner = plan.tpm.map(|tpm| tpm_owners.entry(tpm.storage_key.clone()).or_insert_with(|| name.clone()));
+            if let Some(owner) = owner.filter(|owner| *owner != name) {
+                return Err(Error::usage(format!("that TPM is enrolled as {owner:?}, and would be counted twice")));
             }
             let issuer = issuers.get(*manufacturer, *rounds)?;
             issuer.manufacturer.check_can_admit(&revocations)?;
