@@ -111,7 +111,8 @@ pub enum Event<P, B> {
         time_left: Duration,
         restored: Restored<B>,
     },
-    /// The answer to [`Action::Attest`]; `None` if the device cannot attest.
+    /// The answer to [`Action::Attest`]; `None` if the device cannot attest. If it can after all, later in the
+    /// round, the bundle may follow unasked.
     Attested {
         round: u64,
         bundle: Option<B>,

@@ -81,14 +81,17 @@ impl<P: Ord + Copy, B> Work<P, B> {
         self.longest = self.longest.max(now - self.started);
     }
 
-    /// False if no attestation was asked for.
+    /// False unless an attestation was asked for, or this one makes up for a failed one.
     pub fn attested(&mut self, now: Duration, succeeded: bool) -> bool {
         let expected = matches!(self.task, Some(Task::Attest));
         if expected {
             self.end(now);
+        }
+        let counts = expected || (succeeded && self.attestation != Attestation::Done);
+        if counts {
             self.attestation = if succeeded { Attestation::Done } else { Attestation::Failed };
         }
-        expected
+        counts
     }
 
     pub fn merged(&mut self, now: Duration, job: JobId, succeeded: bool) -> Option<Client<P>> {

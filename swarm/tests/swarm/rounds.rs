@@ -187,6 +187,19 @@ fn asking_makes_failed_devices_try_again_at_a_limited_rate() {
 }
 
 #[test]
+fn an_attestation_that_follows_a_failure_is_merged_in() {
+    with_both_strategies(|strategy| {
+        let mut net = Net::chain(strategy, &[Observer, Full, Full, Full]);
+        net.node(3).tampered = true;
+        net.run(10);
+        net.assert_settled(&[2]);
+        net.tell(3, Event::Attested { round: ROUND, bundle: Some(proof([3])) });
+        net.run(10);
+        net.assert_settled(&[3]);
+    });
+}
+
+#[test]
 fn submitted_bundles_join_the_result() {
     with_both_strategies(|strategy| {
         let mut net = Net::chain(strategy, &[Observer, Full, Full, Full]);
