@@ -8,6 +8,8 @@ use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use humantime::parse_duration;
 use serde_json::json;
+use shoal_attest::backend::BackendKind;
+use shoal_simulator::calibrate::calibrate;
 use shoal_simulator::{
     Drawing, Medium, Misbehaviour, Network, Outcome, Profile, Progress, STRATEGIES, Scenario, Setup, Simulation,
     Strategy, Topology, page, to_csv,
@@ -38,7 +40,16 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Run every combination of topologies, sizes and strategies, and plot them in one HTML page
-    Sweep(Sweep),
+    Sweep(Box<Sweep>),
+    /// Time real proofs on this machine, and write them as a profile
+    Calibrate {
+        /// The TOML file to write, for --profile
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// plonky2, noir or groth16
+        #[arg(long, default_value = "plonky2")]
+        backend: BackendKind,
+    },
 }
 
 #[derive(clap::Args)]
@@ -158,8 +169,10 @@ fn misbehaving(text: &str) -> anyhow::Result<(Misbehaviour, usize)> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Report> {
-    if let Some(Command::Sweep(sweep)) = args.command {
-        return run_sweep(&sweep);
+    match args.command {
+        Some(Command::Sweep(sweep)) => return run_sweep(&sweep),
+        Some(Command::Calibrate { out, backend }) => return run_calibration(&out, backend),
+        None => {}
     }
     let options = &args.options;
     options.csv.as_deref().map(check_folder).transpose()?;
@@ -168,6 +181,19 @@ pub fn run(args: Args) -> anyhow::Result<Report> {
     let outcome = Simulation::run(&scenario, progress())?.outcome();
     options.write_csv(std::slice::from_ref(&outcome))?;
     Ok(Report::new(outcome.to_string(), serde_json::to_value(&outcome)?))
+}
+
+fn run_calibration(out: &Path, backend: BackendKind) -> anyhow::Result<Report> {
+    check_folder(out)?;
+    let profile = calibrate(shoal_circuits::set_up(backend)?, |step| crate::output::progress(step))?;
+    profile.save(out)?;
+    let Profile { attest_seconds, merge_seconds, verify_seconds, parallel_speedup, .. } = profile;
+    let text = format!(
+        "Wrote {}. In CPU seconds: attest {attest_seconds}, merge {merge_seconds}, verify {verify_seconds}.\n\
+         A proof kept {parallel_speedup:.1} cores busy.",
+        out.display()
+    );
+    Ok(Report::new(text, serde_json::to_value(profile)?))
 }
 
 fn run_sweep(sweep: &Sweep) -> anyhow::Result<Report> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+use shoal_simulator::calibrate::children_cpu_clock;
 
 pub struct Shoal(pub PathBuf);
 
@@ -33,7 +34,7 @@ impl Shoal {
     pub fn run_with(&self, folder: &Path, line: &str, environment: &[(&str, &str)]) -> Result<Run> {
         let mut command = Command::new(&self.0);
         command.current_dir(folder).args(line.split(' ')).arg("--json").envs(environment.iter().copied());
-        let (cpu_before, started) = (children_cpu_clock()?, Instant::now());
+        let (cpu_before, started) = (children_cpu_clock(), Instant::now());
         let child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let process = child.id();
         let watcher = std::thread::spawn(move || {
@@ -41,19 +42,11 @@ impl Shoal {
             samples.inspect(|_| std::thread::sleep(Duration::from_millis(10))).last().unwrap_or(0.0)
         });
         let output = child.wait_with_output()?;
-        let (wall, cpu) = (started.elapsed(), children_cpu_clock()? - cpu_before);
+        let (wall, cpu) = (started.elapsed(), children_cpu_clock() - cpu_before);
         ensure!(output.status.success(), "shoal {line}: {}", String::from_utf8_lossy(&output.stdout));
         let peak_megabytes = watcher.join().expect("the watcher does not panic");
         Ok(Run { json: serde_json::from_slice(&output.stdout)?, cpu, wall, peak_megabytes })
     }
-}
-
-/// The CPU time of all children that have ended.
-fn children_cpu_clock() -> Result<Duration> {
-    let stat = fs::read_to_string("/proc/self/stat")?;
-    let after_name = stat.rsplit_once(") ").context("/proc/self/stat has no name")?.1;
-    let ticks: u64 = after_name.split(' ').skip(13).take(2).map(str::parse::<u64>).sum::<Result<_, _>>()?;
-    Ok(Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
 }
 
 /// The most memory that a running process has had resident.

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
+pub use shoal_simulator::calibrate::own_cpu_clock as cpu_clock;
 
 /// The yardstick on the machine where the peers were measured and the time limits were set.
 pub const REFERENCE_YARDSTICK: Duration = Duration::from_millis(2670);
@@ -16,12 +16,6 @@ pub struct Timing {
     pub peer: Option<Duration>,
     /// The most that we allow ourselves at [`REFERENCE_YARDSTICK`].
     pub limit: Option<Duration>,
-}
-
-/// CPU time used so far by all threads of this process.
-pub fn cpu_clock() -> Duration {
-    let now = clock_gettime(ClockId::ProcessCPUTime);
-    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
 /// The median CPU time of `runs` calls, after one call that warms the caches.

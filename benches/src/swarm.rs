@@ -25,8 +25,10 @@ pub async fn run(shoal: &Shoal, table: &mut Table) -> Result<()> {
         table.row(&format!("a round of {devices} node processes, {strategy}"), measured, "s", None, Limit::None);
     }
     shoal.run(root, "sim calibrate --out profile.toml")?;
-    let (predicted, measured) =
-        (seconds(&format!("sim --profile profile.toml --cores {cores}"), 16)?, seconds("demo", 16)?);
+    let (predicted, measured) = (
+        seconds(&format!("sim --profile profile.toml --cores {cores} --cold --bandwidth 10000"), 16)?,
+        seconds("demo", 16)?,
+    );
     table.row(
         "a round of 16 node processes, beside the simulator's prediction",
         measured,

@@ -10,6 +10,7 @@
 //! ```
 
 mod adversary;
+pub mod calibrate;
 mod cores;
 mod edge_file;
 mod engine;
