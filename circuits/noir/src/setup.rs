@@ -1,0 +1,111 @@
+//! Installing the pinned `bb` and the reference points. Nothing else in Shoal downloads, and nothing is put in place
+//! before it has been checked.
+
+use std::fs::{self, Permissions};
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use shoal_attest::files::{self, Access};
+use shoal_attest::{Error, Result};
+
+use crate::circuits::{ATTESTATION, ATTESTATION_KEY, MERGE};
+use crate::reference::{self, POINT_BYTES};
+use crate::toolchain::{MAX_PROGRAM_BYTES, Toolchain, VERSION, has_digest, pinned_build};
+
+/// Where Aztec publishes the reference points.
+pub const MAKERS_POINTS_URL: &str = "https://crs.aztec-cdn.foundation/g1.dat";
+
+pub enum PointsSource {
+    File(PathBuf),
+    Url(String),
+}
+
+impl Toolchain {
+    /// Installs `bb` from a file. Without one, keeps a good `bb` that is there, or else fetches its makers' npm package.
+    pub fn install_program(&self, file: Option<&Path>) -> Result<()> {
+        if file.is_none() && self.program().is_ok() {
+            return Ok(());
+        }
+        let ((platform, digest), staging) = (pinned_build()?, self.staging()?);
+        let member = format!("package/build/{platform}/bb");
+        let unpacked = staging.path().join(&member);
+        if file.is_none() {
+            let package = format!("@aztec/bb.js@{VERSION}");
+            run(Command::new("npm").args(["pack", "--ignore-scripts", "--loglevel=error", &package]), staging.path())?;
+            run(Command::new("tar").args(["-xzf", &format!("aztec-bb.js-{VERSION}.tgz"), &member]), staging.path())?;
+        }
+        let (source, staged) = (file.unwrap_or(&unpacked), staging.path().join("bb"));
+        files::create(&staged, &files::read(source, MAX_PROGRAM_BYTES)?, Access::Everyone)?;
+        if !has_digest(&staged, MAX_PROGRAM_BYTES, digest).map_err(Error::io(&staged))? {
+            return Err(Error::usage(format!("{} is not {member} of @aztec/bb.js {VERSION}", source.display())));
+        }
+        let path = self.program_path();
+        fs::set_permissions(&staged, Permissions::from_mode(0o755))
+            .and_then(|()| fs::rename(&staged, &path))
+            .map_err(Error::io(&path))
+    }
+
+    /// Installs the points to attest, or also to merge, and derives the circuits' keys from them.
+    pub fn install_points(&self, source: &PointsSource, to_merge: bool) -> Result<()> {
+        let needed = if to_merge { MERGE.points } else { ATTESTATION.points };
+        let bytes = self.fetch_points(source, needed * POINT_BYTES)?;
+        let points = bytes.as_chunks().0;
+        if points.len() < needed {
+            let (held, task) = (points.len(), if to_merge { "merge" } else { "attest" });
+            return Err(Error::usage(format!(
+                "the source holds {held} reference points, and it takes {needed} to {task}"
+            )));
+        }
+        reference::check(points)?;
+        // A setup to attest does not undo one to merge.
+        if to_merge || self.check_points(needed).is_err() {
+            files::replace(&self.points_path(), &bytes, Access::Everyone)?;
+        }
+        drop(bytes);
+        if self.derive_key(&ATTESTATION)?.encode() != ATTESTATION_KEY {
+            return Err(Error::Prover("bb does not derive this release's attestation key".to_owned()));
+        }
+        if to_merge {
+            files::replace(&self.merge_key_path(), &self.derive_key(&MERGE)?.encode(), Access::Everyone)?;
+        }
+        Ok(())
+    }
+
+    /// At most the first `length` bytes: the whole ceremony has gigabytes.
+    fn fetch_points(&self, source: &PointsSource, length: usize) -> Result<Vec<u8>> {
+        let staging = self.staging()?;
+        let path = match source {
+            PointsSource::File(path) => path.clone(),
+            PointsSource::Url(url) => {
+                let mut curl = Command::new("curl");
+                curl.args(["--fail", "--silent", "--show-error", "--location", "--output", "points"]);
+                curl.args(["--connect-timeout", "30", "--speed-time", "60", "--max-filesize", &length.to_string()]);
+                run(curl.args(["--range", &format!("0-{}", length - 1), "--url", url]), staging.path())?;
+                staging.path().join("points")
+            }
+        };
+        let mut bytes = Vec::new();
+        fs::File::open(&path)
+            .and_then(|file| file.take(length as u64).read_to_end(&mut bytes))
+            .map_err(Error::io(&path))?;
+        Ok(bytes)
+    }
+
+    /// The folder holds no secret, and a service may run as another user than the one who sets it up.
+    fn staging(&self) -> Result<tempfile::TempDir> {
+        let folder = self.folder();
+        fs::create_dir_all(folder).and_then(|()| tempfile::tempdir_in(folder)).map_err(Error::io(folder))
+    }
+}
+
+fn run(command: &mut Command, folder: &Path) -> Result<()> {
+    let name = command.get_program().display().to_string();
+    let reason = match command.current_dir(folder).stdin(Stdio::null()).output() {
+        Ok(output) if output.status.success() => return Ok(()),
+        Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+        Err(cause) => cause.to_string(),
+    };
+    Err(Error::usage(format!("the download with {name} failed ({reason}); --bb and --points take local files")))
+}
