@@ -3,9 +3,17 @@
 //! Each attack changes a witness or a bundle as little as it can, so that one constraint or one check stands in its way.
 
 mod attacks;
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../backends/toolchain.rs"]
+mod toolchain;
 mod world;
 
+use std::sync::Arc;
+
 use shoal_attest::backend::BackendKind;
+use shoal_attest::{Fleet, FleetInfo};
+use shoal_noir::{Noir, Toolchain};
 
 macro_rules! suite {
     ($backend:ident, $world:expr) => {
@@ -50,3 +58,16 @@ macro_rules! suite {
 }
 
 suite!(plonky2, Some(world::World::of(BackendKind::Plonky2)));
+suite!(groth16, Some(world::World::of(BackendKind::Groth16)));
+suite!(noir, noir_world());
+
+/// On the real reference points, of which there are too few to merge. `shoal-noir` has the attacks on its merge.
+fn noir_world() -> Option<world::World> {
+    let folder = toolchain::NOIR_DIR.as_ref()?;
+    let toolchain = || Toolchain::at(folder).unwrap();
+    Some(world::World::new(Arc::new(Noir::set_up(toolchain()).unwrap()), |public_file| {
+        let info = FleetInfo::read(public_file).unwrap();
+        let dishonest = shoal_noir::danger::dishonest(Noir::open(toolchain(), info.verifying_key()).unwrap());
+        Fleet::new(info, Arc::new(dishonest))
+    }))
+}

@@ -1,0 +1,149 @@
+//! Everything here runs the pinned `bb` on the real reference points.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use shoal_attest::backend::{Backend, Part};
+use shoal_attest::bundle::Bundle;
+use shoal_attest::{Error, Fleet, FleetInfo};
+use shoal_noir::{Noir, Toolchain};
+
+use crate::Desk;
+use crate::common::swarm_turn;
+use crate::toolchain::{NOIR_DIR, SOURCES, Sources, from_npm};
+
+/// A desk with the files `bb` and `points`, and no toolchain yet.
+fn desk_with_sources() -> Option<Desk> {
+    let (Sources { bb, points }, desk) = (SOURCES.as_ref()?, Desk::new());
+    symlink(bb, desk.path("bb")).unwrap();
+    fs::write(desk.path("points"), fs::read(points).unwrap()).unwrap();
+    Some(desk)
+}
+
+#[test]
+fn the_compiled_circuits_match_their_source() {
+    let Some(_) = from_npm("circuits/noir/node_modules/@noir-lang/noir_wasm") else { return };
+    let (source, desk) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("circuits/noir"), Desk::new());
+    let output = Command::new("node").arg(source.join("compile.js")).arg(desk.folder.path()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    for name in ["attestation.acir.gz", "merge.acir.gz"] {
+        let is_current = fs::read(desk.path(name)).unwrap() == fs::read(source.join("compiled").join(name)).unwrap();
+        assert!(is_current, "{name} is out of date: run `npm run compile` in circuits/noir");
+    }
+}
+
+#[tokio::test]
+async fn one_node_attests_over_the_network_and_unmerged_proofs_are_all_counted() {
+    let Some(noir_dir) = &*NOIR_DIR else { return };
+    let (_turn, desk) = (swarm_turn().await, Desk::with_toolchain(noir_dir));
+    for devices in [1, 3] {
+        let report = desk.shoal(&format!("demo --backend noir --topology chain --devices {devices} --timeout 5m")).ok();
+        assert_eq!(report["devices"], devices);
+        assert!(report["bundle_bytes"].as_u64().unwrap() > devices * 14_656, "{report}");
+    }
+}
+
+#[test]
+fn setup_refuses_another_bb_and_other_points_and_keeps_what_it_had() {
+    let Some(desk) = desk_with_sources() else { return };
+    desk.shoal("backend setup --bb points --points points").refused(2, "malformed", "of @aztec/bb.js 5.0.0");
+    assert!(!desk.path("noir/bb").exists());
+    desk.shoal("backend setup --bb bb --points points").ok();
+    let (installed, real) = (fs::read(desk.path("noir/bn254_g1.dat")).unwrap(), fs::read(desk.path("points")).unwrap());
+
+    desk.shoal("backend setup --bb bb --points points --for merge").refused(2, "malformed", "takes 2097153 to merge");
+    let with = |index: usize, point: &[u8]| [&real[..64 * index], point, &real[64 * (index + 1)..]].concat();
+    let (shifted, last_repeated) = (real[64..].to_vec(), with(installed.len() / 64 - 1, &real[64..128]));
+    for points in [shifted, last_repeated, with(100, &[1; 64]), with(100, &[0; 64]), vec![0; real.len()]] {
+        fs::write(desk.path("other"), points).unwrap();
+        desk.shoal("backend setup --bb bb --points other").refused(2, "malformed", "not the reference points");
+    }
+    assert!(fs::read(desk.path("noir/bn254_g1.dat")).unwrap() == installed);
+    assert_eq!(fs::read_dir(desk.path("noir")).unwrap().count(), 2);
+}
+
+#[test]
+fn setup_downloads_only_the_points_that_it_needs() {
+    let Some(desk) = desk_with_sources() else { return };
+    let (listener, points) = (TcpListener::bind("127.0.0.1:0").unwrap(), fs::read(desk.path("points")).unwrap());
+    let command = format!("backend setup --bb bb --points-url http://{}/g1.dat", listener.local_addr().unwrap());
+    let server = std::thread::spawn(move || {
+        for status in ["404 Not Found", "206 Partial Content"] {
+            let (mut stream, _) = listener.accept().unwrap();
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+            let last = lines.filter_map(|line| line.strip_prefix("Range: bytes=0-")?.parse::<usize>().ok()).last();
+            let body = if status.starts_with("206") { &points[..=last.unwrap()] } else { &[] };
+            write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+            stream.write_all(body).unwrap();
+        }
+    });
+    desk.shoal(&command).refused(2, "malformed", "404");
+    desk.shoal(&command).ok();
+    server.join().unwrap();
+}
+
+#[test]
+fn a_flawed_toolchain_is_named_and_is_no_verdict_on_a_proof() {
+    let Some(desk) = desk_with_sources() else { return };
+    desk.enroll("noir", &["a", "b"]);
+    desk.attest("a").refused(2, "malformed", "is missing");
+    desk.shoal("backend setup --bb bb --for verify").ok();
+    desk.attest("a").refused(2, "malformed", "holds 0 of the 8193 reference points");
+    desk.shoal("backend setup --bb bb --points points").ok();
+    desk.attest_both();
+    desk.shoal("backend export a.bundle --fleet fleet/fleet.pub --out out").refused(2, "malformed", "only Groth16");
+
+    desk.flip_a_bit("noir/bn254_g1.dat", 5000);
+    desk.attest("a").refused(2, "malformed", "does not hold the real reference points");
+    fs::File::options().write(true).open(desk.path("noir/bn254_g1.dat")).unwrap().set_len(64 * 8192).unwrap();
+    desk.attest("a").refused(2, "malformed", "holds 8192 of the 8193");
+
+    // A verifier needs no points. It notices a changed `bb` while it runs.
+    let fleet = open(&desk);
+    Bundle::read(&fleet, &desk.path("both.bundle")).unwrap();
+    fs::write(desk.path("noir/bb"), "#!/bin/sh\n").unwrap();
+    let error = Bundle::read(&fleet, &desk.path("both.bundle")).err().unwrap();
+    assert!(matches!(&error, Error::Usage(reason) if reason.contains("is not the bb of")), "{error}");
+}
+
+#[test]
+fn a_changed_proof_is_the_senders_fault() {
+    let Some(noir_dir) = &*NOIR_DIR else { return };
+    let desk = Desk::with_toolchain(noir_dir);
+    desk.enroll("noir", &["a"]);
+    desk.attest("a").ok();
+    let fleet = open(&desk);
+    let bundle = Bundle::read(&fleet, &desk.path("a.bundle")).unwrap();
+    let Part { proof, tags } = &bundle.parts()[0];
+    // Each number once, changed in a low, a middle or a high byte in turn.
+    let flipped = (0..proof.len() / 32).map(|word| {
+        let mut proof = proof.clone();
+        proof[32 * word + [31, 16, 1][word % 3]] ^= 1;
+        proof
+    });
+    let others = [vec![0; proof.len()], vec![0xff; proof.len()], proof[32..].into(), vec![]];
+    for (index, proof) in flipped.chain(others).enumerate() {
+        let outcome = fleet.backend().verify(bundle.statement().context(), &Part { proof, tags: tags.clone() });
+        assert!(matches!(outcome, Err(Error::Invalid(_) | Error::Malformed(_))), "change {index}: {outcome:?}");
+    }
+}
+
+#[test]
+fn a_fleet_of_other_circuits_is_not_opened() {
+    let toolchain = || Toolchain::at(&Desk::new().noir_dir).unwrap();
+    let mut key = Noir::set_up(toolchain()).unwrap().fleet_verifying_key();
+    assert!(!Noir::open(toolchain(), &key).unwrap().can_merge());
+    key[0] ^= 1;
+    assert!(Noir::open(toolchain(), &key).err().unwrap().to_string().contains("another release"));
+}
+
+fn open(desk: &Desk) -> Fleet {
+    let info = FleetInfo::read(&desk.path("fleet/fleet.pub")).unwrap();
+    let backend = Noir::open(Toolchain::at(&desk.noir_dir).unwrap(), info.verifying_key()).unwrap();
+    Fleet::new(info, Arc::new(backend))
+}
