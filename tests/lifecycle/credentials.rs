@@ -5,7 +5,8 @@ use std::fs;
 use serde_json::json;
 use shoal_attest::folder::DeviceFolder;
 use shoal_attest::format;
-use shoal_attest::parcel::{Delivery, Parcel};
+use shoal_attest::membership::Membership;
+use shoal_attest::parcel::{Delivery, Notice, Parcel};
 use shoal_proto::store::v1 as proto;
 
 use crate::site::{Site, assert_fails, each};
@@ -63,6 +64,8 @@ fn a_bad_or_foreign_parcel_is_refused_and_nothing_is_lost() {
     altered.ciphertext[100] ^= 1;
     format::create(&site.path("altered"), &altered).unwrap();
     site.invalid("device install device-a altered", "altered");
+    let [sent, relayed] = [own, "altered"].map(|name| Parcel::read(&site.path(name)).unwrap().label());
+    assert_ne!(sent, relayed, "no relay would take it for the parcel that was asked for");
     site.write("short", &bytes[..200]);
     site.malformed("device install device-a short", "truncated");
 
@@ -81,6 +84,19 @@ fn a_bad_or_foreign_parcel_is_refused_and_nothing_is_lost() {
 
     site.write("device-a/credentials/damaged.credential", "x");
     assert!(site.tag("device-a", 1).is_ok());
+}
+
+#[test]
+fn only_a_boards_own_notice_is_believed() {
+    let site = Site::new();
+    site.enroll("fleet", "a", "");
+    site.ok("fleet board fleet --out board");
+    let [device, board] = ["a", "board"].map(|name| Membership::read(&site.path(name).join(Membership::FILE)).unwrap());
+    let sign = |member: &Membership, labels: &[_]| Notice::sign(site.folder().fleet(), member, 1, labels);
+    assert!(sign(&board, &[[1; 16], [2; 16]]).unwrap().lists(&[2; 16]));
+    assert_fails(sign(&board, &[[2; 16], [1; 16]]), "ascending");
+    assert_fails(sign(&device, &[]), "only a board");
+    assert_fails(sign(&Membership { certificate: board.certificate, ..device }, &[]), "not signed");
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use shoal_attest::membership::Membership;
@@ -17,7 +17,7 @@ use shoal_proto::verifier::v1::{Attestation, Status};
 use shoal_proto::wire::v1::frame::Body;
 
 use crate::common::{PATIENCE, SHOAL, eventually, swarm_turn};
-use crate::site::{Site, assert_fails};
+use crate::site::Site;
 
 const LISTEN: &str = "--listen 127.0.0.1:0";
 
@@ -249,10 +249,9 @@ async fn the_swarm_recovers_from_a_stolen_board() {
         (status.policy == 2 && status.round < 1000).then_some(())
     })
     .await;
-    let deadline = Instant::now() + PATIENCE;
-    while !matches!(network.events.recv().await, Some(Event::Down { reason, .. }) if reason.contains("revoked")) {
-        assert!(Instant::now() < deadline);
-    }
+    let is_refusal = |event| matches!(event, Some(Event::Down { reason, .. }) if reason.contains("revoked"));
+    let refused = tokio::time::timeout(PATIENCE, async { while !is_refusal(network.events.recv().await) {} });
+    refused.await.expect("the thief is refused");
     let stolen = Daemon::start(SHOAL.as_ref(), Kind::Board, &site.path("stolen")).unwrap();
     site.run(&format!("fleet publish fleet --board {}", stolen.addresses.listen[0])).refused(2, "error", "evicted");
 
@@ -274,7 +273,4 @@ async fn the_swarm_recovers_from_a_stolen_board() {
         node.process.log().lines().find(|line| line.contains("credentials run out")).map(str::to_owned)
     });
     assert!(warning.await.contains("shoal fleet renew"));
-
-    let device = Membership::read(&site.path("a").join(Membership::FILE)).unwrap();
-    assert_fails(Notice::sign(folder.fleet(), &device, 1, &[]), "only a board");
 }

@@ -19,7 +19,7 @@ use crate::format::{self, fixed, required};
 use crate::membership::{Certificate, Member, Role, certify};
 use crate::policy::Policy;
 use crate::signing::{self, Purpose};
-use crate::{Error, PublicKey, Result, files};
+use crate::{Digest, Error, PublicKey, Result, Secret, files};
 
 /// In a manufacturer's own folder: its public keys, for the operator.
 pub const INTRODUCTION_FILE: &str = "manufacturer.pub";
@@ -91,11 +91,8 @@ impl FleetFolder {
     pub fn request_revocation(&self, id: u32, names: &[String], out: &Path) -> Result<usize> {
         let _lock = self.lock_records()?;
         let (manufacturer, mut records) = (self.manufacturer(id)?, self.named_records(names)?);
-        let evictions = records.par_iter().map(|record| {
-            let device =
-                signing::sign(&record.network_secret(), Purpose::Eviction, self.fleet.id(), &record.device.to_proto());
-            proto::Eviction { network_key: record.network_key().into(), device: Some(device) }
-        });
+        let evictions =
+            records.par_iter().map(|record| eviction(self.fleet.id(), record.device, &record.network_secret()));
         let request = proto::RevocationRequest { evictions: evictions.collect() };
         write_letter(out, id, Body::RevocationRequest(manufacturer.sign(Purpose::RevocationRequest, &request)))?;
         records.par_iter_mut().try_for_each(|record| {
@@ -174,15 +171,7 @@ impl FleetFolder {
     }
 
     fn import_revocations(&self, id: u32, request: proto::RevocationRequest) -> Result<Imported> {
-        let open = |eviction: &proto::Eviction| {
-            let (key, signed) =
-                (fixed(&eviction.network_key, "network key")?, required(eviction.device.as_ref(), "eviction")?);
-            let device = DeviceId::from_proto(signing::open(&key, Purpose::Eviction, self.fleet.id(), signed)?)?;
-            if device.manufacturer != id {
-                return Err(Error::invalid(format!("manufacturer {id} cannot revoke the devices of another")));
-            }
-            Ok((device, key))
-        };
+        let open = |eviction| open_eviction(self.fleet.id(), id, eviction);
         let devices = request.evictions.par_iter().map(open).collect::<Result<_>>()?;
         self.revoke_devices(devices, None).map(Imported::Revocations)
     }
@@ -194,4 +183,32 @@ impl FleetFolder {
 
 fn write_letter(out: &Path, manufacturer: u32, body: Body) -> Result<()> {
     format::replace(out, &proto::Letter { manufacturer, body: Some(body) })
+}
+
+fn eviction(fleet: &Digest, device: DeviceId, network_secret: &Secret) -> proto::Eviction {
+    let device = Some(signing::sign(network_secret, Purpose::Eviction, fleet, &device.to_proto()));
+    proto::Eviction { network_key: signing::public_key(network_secret).into(), device }
+}
+
+fn open_eviction(fleet: &Digest, manufacturer: u32, eviction: &proto::Eviction) -> Result<(DeviceId, PublicKey)> {
+    let (key, signed) = (fixed(&eviction.network_key, "network key")?, required(eviction.device.as_ref(), "eviction")?);
+    let device = DeviceId::from_proto(signing::open(&key, Purpose::Eviction, fleet, signed)?)?;
+    if device.manufacturer != manufacturer {
+        return Err(Error::invalid(format!("manufacturer {manufacturer} cannot revoke the devices of another")));
+    }
+    Ok((device, key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manufacturer_cannot_evict_a_key_that_it_does_not_hold() {
+        let (fleet, device) = ([1; 32], DeviceId::random(2));
+        let own = eviction(&fleet, device, &Secret::random());
+        assert_eq!(open_eviction(&fleet, 2, &own).unwrap().0, device);
+        let foreign = proto::Eviction { network_key: signing::public_key(&Secret::random()).into(), ..own };
+        assert!(open_eviction(&fleet, 2, &foreign).unwrap_err().to_string().contains("not signed"));
+    }
 }
