@@ -5,7 +5,7 @@ use std::time::Duration;
 use shoal_attest::bundle::Bundle;
 use shoal_attest::{Error, Result};
 use shoal_proto::verifier::v1 as rpc;
-use shoal_swarm::{Bundle as _, Event};
+use shoal_swarm::Event;
 use tokio::time::Instant;
 
 use super::Daemon;
@@ -18,8 +18,6 @@ const LAST_RETRY: Duration = Duration::from_secs(60);
 pub struct Attestation {
     state: State,
     retry_delay: Duration,
-    /// The state machine was told of a failure, and has not asked since.
-    is_given_up: bool,
     /// The credentials have changed since the proof under way began.
     is_outdated: bool,
 }
@@ -41,7 +39,7 @@ enum State {
 impl Attestation {
     pub fn begin_round(&mut self, restored: Option<Handle>) {
         *self =
-            Self { state: restored.map_or(State::NotAsked, State::Done), retry_delay: FIRST_RETRY, ..Self::default() };
+            Self { state: restored.map_or(State::NotAsked, State::Done), retry_delay: FIRST_RETRY, is_outdated: false };
     }
 
     pub fn own(&self) -> Option<&Handle> {
@@ -76,7 +74,6 @@ impl Attestation {
 
 impl Daemon {
     pub(super) fn want_attestation(&mut self) {
-        self.attestation.is_given_up = false;
         match &self.attestation.state {
             State::Done(own) => self.feed(Event::Attested { round: self.round_number(), bundle: Some(own.clone()) }),
             State::Proving => {}
@@ -113,15 +110,6 @@ impl Daemon {
                 State::Failed { reason: cause.to_string(), retry }
             }
         };
-        let own = attestation.own().cloned();
-        match (std::mem::replace(&mut attestation.is_given_up, own.is_none()), own) {
-            (false, bundle) => self.feed(Event::Attested { round, bundle }),
-            // The state machine takes no answer that it did not ask for, so a late proof goes in like any other bundle.
-            (true, Some(bundle)) => {
-                self.store.keep_bundle(true, &bundle.tags().digest(), &bundle.encode());
-                self.feed(Event::Submitted { round, bundle });
-            }
-            (true, None) => {}
-        }
+        self.feed(Event::Attested { round, bundle: self.attestation.own().cloned() });
     }
 }
