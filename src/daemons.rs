@@ -3,20 +3,45 @@
 use std::path::PathBuf;
 use std::{io, process, thread};
 
-use anyhow::Result;
-use serde_json::json;
-use shoal_attest::component::Server;
+use anyhow::{Context, Result};
+use sd_notify::NotifyState;
+use serde_json::{Value, json};
 use shoal_attest::component::software::SoftwareComponent;
+use shoal_attest::component::{Component, Server};
+use shoal_attest::files;
 use shoal_node::config::{Config, Kind};
+use shoal_tpm::TpmComponent;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::Report;
+use crate::query;
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
+pub struct DaemonArgs {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    run: Option<Args>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the state of the daemon that is running
+    Status(query::Target),
+}
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The TOML file that `shoal fleet` wrote
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
+    /// Check the config and the files that it names, and exit
+    #[arg(long)]
+    check: bool,
+    /// Log one JSON object a line
+    #[arg(long)]
+    pub log_json: bool,
     /// Exit when standard input closes, as it does when the starting process dies
     #[arg(long)]
     exit_with_stdin: bool,
@@ -25,27 +50,48 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct ComponentArgs {
     #[command(flatten)]
-    daemon: Args,
+    pub daemon: Args,
     /// Listen here instead of at the config's socket
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
 }
 
-pub async fn run(kind: Kind, args: Args) -> Result<Report> {
+pub async fn run(kind: Kind, args: DaemonArgs) -> Result<Report> {
+    if let Some(Action::Status(target)) = args.action {
+        return query::status(target).await;
+    }
+    let args = args.run.context("give --config FILE")?;
+    let config = Config::read(&args.config)?;
+    if args.check {
+        return config.check_files(kind).map(|()| args.checked());
+    }
     args.follow_stdin();
-    shoal_node::daemon::run(kind, Config::read(&args.config)?, stop_signal()?).await?;
+    shoal_node::daemon::run(kind, config, stop_signal()?).await?;
     Ok(Report::new(format!("The {} has stopped.", kind.command()), json!({ "stopped": kind.command() })))
 }
 
-pub fn run_component(args: ComponentArgs) -> Result<Report> {
-    args.daemon.follow_stdin();
-    let mut component = SoftwareComponent::open(&args.daemon.config)?;
-    let socket = args.socket.unwrap_or_else(|| component.socket().to_owned());
+pub fn run_component(ComponentArgs { daemon, socket }: ComponentArgs) -> Result<Report> {
+    if files::read_toml::<Value>(&daemon.config)?.get("tpm").is_some() {
+        let component = TpmComponent::open(&daemon.config)?;
+        serve_component(socket.unwrap_or_else(|| component.socket().to_owned()), component, &daemon)
+    } else {
+        let component = SoftwareComponent::open(&daemon.config)?;
+        serve_component(socket.unwrap_or_else(|| component.socket().to_owned()), component, &daemon)
+    }
+}
+
+fn serve_component(socket: PathBuf, mut component: impl Component + Send + 'static, args: &Args) -> Result<Report> {
+    if args.check {
+        return Ok(args.checked());
+    }
+    args.follow_stdin();
     crate::block_on(async move {
         let (stop, server) = (stop_signal()?, Server::bind(&socket)?);
         tracing::info!("the trusted component listens at {}", socket.display());
         thread::spawn(move || server.serve(&mut component));
+        sd_notify::notify(&[NotifyState::Ready]).context("cannot notify the service manager")?;
         stop.await;
+        sd_notify::notify(&[NotifyState::Stopping]).ok();
         std::fs::remove_file(&socket).ok();
         Ok(Report::new("The trusted component has stopped.".to_owned(), json!({ "stopped": "component" })))
     })
@@ -63,7 +109,19 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     })
 }
 
+impl DaemonArgs {
+    /// `None` unless the daemon itself is to run.
+    pub fn running(&self) -> Option<&Args> {
+        self.run.as_ref()
+    }
+}
+
 impl Args {
+    fn checked(&self) -> Report {
+        let config = self.config.display().to_string();
+        Report::new(format!("{config} is in order."), json!({ "config": config }))
+    }
+
     fn follow_stdin(&self) {
         if self.exit_with_stdin {
             thread::spawn(|| {

@@ -1,20 +1,25 @@
 //! The `shoal` command: argument parsing and output.
 
 mod backend;
+mod certificates;
 mod daemons;
 mod demo;
 mod device;
+mod epid;
 mod fleet;
+mod manual;
 mod offline;
 mod output;
 mod query;
+mod reflow;
+mod schemes;
 mod sim;
 mod verify;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use shoal_node::config::Kind;
 use tracing_subscriber::EnvFilter;
 
@@ -49,16 +54,24 @@ enum Command {
     /// Check a proof or a signature, without a network
     #[command(subcommand)]
     Verify(verify::Command),
+    /// Run an EPID group, join it, sign and revoke
+    #[command(subcommand)]
+    Epid(epid::Command),
+    /// Issue Reflow credentials, and make seals and passports
+    #[command(subcommand)]
+    Reflow(reflow::Command),
     /// Run a device's daemon
-    Node(daemons::Args),
-    /// Run a device's software trusted component
+    Node(daemons::DaemonArgs),
+    /// Run a device's trusted component, in software or on a TPM
     Component(daemons::ComponentArgs),
     /// Run a board, which releases each round
-    Board(daemons::Args),
+    Board(daemons::DaemonArgs),
     /// Run a verifier, which serves the swarm's results over gRPC
-    Verifier(daemons::Args),
+    Verifier(daemons::DaemonArgs),
     /// Call a verifier or a node over gRPC
-    Query(query::Args),
+    Query(Box<query::Args>),
+    /// Make a CA, TLS certificates for servers and clients, and a key for tokens
+    Certificates(certificates::Args),
     /// Set up a proving back end, or export its proofs
     #[command(subcommand)]
     Backend(backend::Command),
@@ -67,11 +80,19 @@ enum Command {
     Device(device::Command),
     /// Simulate a swarm, with the daemon's own state machines
     Sim(Box<sim::Args>),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, in roff
+    Manual,
 }
 
 impl Command {
-    fn is_daemon(&self) -> bool {
-        matches!(self, Self::Node(_) | Self::Component(_) | Self::Board(_) | Self::Verifier(_))
+    fn daemon(&self) -> Option<&daemons::Args> {
+        match self {
+            Self::Node(args) | Self::Board(args) | Self::Verifier(args) => args.running(),
+            Self::Component(args) => Some(&args.daemon),
+            _ => None,
+        }
     }
 
     fn run(self, json: bool) -> anyhow::Result<Report> {
@@ -81,14 +102,19 @@ impl Command {
             Self::Attest(args) => offline::attest(args),
             Self::Aggregate(args) => offline::aggregate(args),
             Self::Verify(command) => verify::run(command),
+            Self::Epid(command) => epid::run(command),
+            Self::Reflow(command) => reflow::run(command),
             Self::Node(args) => block_on(daemons::run(Kind::Node, args)),
             Self::Component(args) => daemons::run_component(args),
             Self::Board(args) => block_on(daemons::run(Kind::Board, args)),
             Self::Verifier(args) => block_on(daemons::run(Kind::Verifier, args)),
-            Self::Query(args) => block_on(query::run(args, json)),
+            Self::Query(args) => block_on(query::run(*args, json)),
+            Self::Certificates(args) => certificates::run(args),
             Self::Backend(command) => backend::run(command),
             Self::Device(command) => device::run(command),
             Self::Sim(args) => sim::run(*args),
+            Self::Completions { shell } => manual::completions(Cli::command(), shell),
+            Self::Manual => manual::page(Cli::command()),
         }
     }
 }
@@ -102,16 +128,26 @@ fn main() -> ExitCode {
         }
         Err(usage) => usage.exit(),
     };
-    start_logging(cli.command.is_daemon());
-    cli.command.run(cli.json).unwrap_or_else(|error| Report::from_error(&error)).finish(cli.json)
+    let logs_json = cli.command.daemon().is_some_and(|daemon| daemon.log_json);
+    start_logging(cli.command.daemon().is_some(), logs_json);
+    let outcome = cli.command.run(cli.json);
+    if logs_json && let Err(error) = &outcome {
+        tracing::error!("{error:#}");
+    }
+    // Beside JSON logs, the last word is JSON too.
+    outcome.unwrap_or_else(|error| Report::from_error(&error)).finish(cli.json || logs_json)
 }
 
 /// `SHOAL_LOG` takes the directives of `tracing-subscriber`, such as `shoal=debug`.
-fn start_logging(is_daemon: bool) {
+fn start_logging(is_daemon: bool, json: bool) {
     let filter = EnvFilter::try_from_env("SHOAL_LOG").unwrap_or_else(|_| EnvFilter::new("error,shoal=info"));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
     let logger = logger.with_ansi(io::stderr().is_terminal()).log_internal_errors(false);
-    if is_daemon { logger.init() } else { logger.without_time().with_level(false).init() }
+    match (is_daemon, json) {
+        (_, true) => logger.json().flatten_event(true).with_ansi(false).init(),
+        (true, _) => logger.init(),
+        _ => logger.without_time().with_level(false).init(),
+    }
 }
 
 /// Does not wait for a proof that is still running when the command is done.

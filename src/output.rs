@@ -1,11 +1,13 @@
 //! What a command prints, and its exit code.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
+use shoal_attest::files::{self, Access};
 use shoal_verifier::appraisal::Appraisal;
-use shoal_verifier::{Verdict, verdict_name, verdict_of};
+use shoal_verifier::{Refusal, Verdict, verdict_name, verdict_of};
 
 /// A command's result, for people and for programs.
 pub struct Report {
@@ -34,6 +36,7 @@ impl Report {
     pub fn appraisal(appraisal: &Appraisal) -> Self {
         let report =
             Self::verdict(appraisal.verdict(), &appraisal.reason).with(json!({ "devices": appraisal.devices }));
+        let report = report.with_token(&appraisal.token);
         if appraisal.round == 0 {
             return report;
         }
@@ -51,8 +54,8 @@ impl Report {
         let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
         causes.dedup();
         let reason = causes.join(": ");
-        let report = match error.downcast_ref() {
-            Some(cause) => Self::verdict(verdict_of(cause), &reason),
+        let report = match verdict_on(error) {
+            Some(verdict) => Self::verdict(verdict, &reason),
             None => Self::verdict(Verdict::Unspecified, &reason).with(json!({ "verdict": "error" })),
         };
         Self { text: format!("error: {reason}"), is_error: true, ..report }
@@ -66,10 +69,19 @@ impl Report {
         self
     }
 
+    /// A token is for programs, so only the JSON has it.
+    pub fn with_token(self, token: &str) -> Self {
+        if token.is_empty() { self } else { self.with(json!({ "token": token })) }
+    }
+
     /// Adds a line to the text.
     pub fn and_line(mut self, line: impl AsRef<str>) -> Self {
         self.text = format!("{}\n{}", self.text, line.as_ref());
         self
+    }
+
+    pub fn into_json(self) -> Value {
+        self.json
     }
 
     pub fn print(&self, json: bool) -> io::Result<()> {
@@ -89,6 +101,25 @@ impl Report {
             _ => ExitCode::from(self.exit_code),
         }
     }
+}
+
+fn verdict_on(error: &anyhow::Error) -> Option<Verdict> {
+    fn refusal<E: std::error::Error + Clone + Into<Refusal> + Send + Sync + 'static>(
+        error: &anyhow::Error,
+    ) -> Option<Verdict> {
+        error.downcast_ref::<E>().map(|cause| cause.clone().into().verdict)
+    }
+    (error.downcast_ref().map(verdict_of))
+        .or_else(|| refusal::<Refusal>(error))
+        .or_else(|| refusal::<shoal_epid::Error>(error))
+        .or_else(|| refusal::<shoal_groth16::Error>(error))
+        .or_else(|| refusal::<shoal_reflow::Error>(error))
+}
+
+/// Writes a file that must not exist yet, and reports it.
+pub fn write_new(path: &Path, bytes: &[u8], access: Access) -> anyhow::Result<Report> {
+    files::create(path, bytes, access)?;
+    Ok(Report::new(format!("Wrote {}.", path.display()), json!({ "file": path.display().to_string() })))
 }
 
 /// A line on stderr, which nobody needs to be reading.

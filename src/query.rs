@@ -1,5 +1,8 @@
 //! `shoal query`, the gRPC client.
 
+mod schemes;
+
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,7 +12,7 @@ use shoal_attest::{bundle, files, format};
 use shoal_node::config::{Addresses, Config};
 use shoal_proto::store::v1 as store;
 use shoal_proto::verifier::v1 as rpc;
-use shoal_verifier::client::{self, Client};
+use shoal_verifier::client::{Client, Connection, Credentials};
 
 use crate::fleet::VERIFIER_RPC;
 use crate::output::{Report, count};
@@ -17,14 +20,30 @@ use crate::verify::DemandArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    call: Call,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct Target {
     /// The verifier's or node's RPC address
     #[arg(long, global = true, value_name = "HOST:PORT", default_value = VERIFIER_RPC)]
     server: String,
     /// Call the daemon that is running on this config instead
     #[arg(long, global = true, value_name = "FILE", conflicts_with = "server")]
     config: Option<PathBuf>,
-    #[command(subcommand)]
-    call: Call,
+    /// Use TLS, and trust this CA [default with --config: its client-ca]
+    #[arg(long, global = true, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// This client's certificate
+    #[arg(long, global = true, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// This client's key
+    #[arg(long, global = true, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -38,7 +57,7 @@ enum Call {
         #[command(flatten)]
         result: ResultArgs,
     },
-    /// Print the latest result and each new one, a line each
+    /// Print the latest result, each new one, and the latest again when it goes stale
     Watch {
         #[command(flatten)]
         result: ResultArgs,
@@ -64,6 +83,8 @@ enum Call {
     Submit { bundle: PathBuf },
     /// The state of the daemon
     Status,
+    #[command(flatten)]
+    Schemes(schemes::Call),
 }
 
 #[derive(clap::Args)]
@@ -75,22 +96,53 @@ struct ResultArgs {
     out: Option<PathBuf>,
 }
 
-pub async fn run(args: Args, json: bool) -> Result<Report> {
-    let server = match &args.config {
-        Some(path) => {
-            let addresses = Addresses::read(&Config::read(path)?);
-            addresses.map_err(|cause| anyhow!("no daemon is running on {}: {cause}", path.display()))?.rpc.to_string()
+pub async fn run(Args { target, call: asked }: Args, json: bool) -> Result<Report> {
+    let (server, credentials) = target.resolve()?;
+    let connection = Connection::open(&server, credentials.as_ref()).await;
+    let connection = connection.with_context(|| format!("cannot reach {server}"))?;
+    call(connection, asked, json).await.map_err(|error| {
+        let Some(status) = error.downcast_ref::<tonic::Status>() else { return error };
+        match status.code() {
+            tonic::Code::Unimplemented => anyhow!("{server} does not serve this call; it may have no fleet"),
+            // The status is the client's own, for a connection that broke.
+            _ if std::error::Error::source(status).is_some() => {
+                let hint = if credentials.is_some() {
+                    "if it refused --tls-cert, use one from its CA"
+                } else {
+                    "if it uses TLS, give --tls-ca"
+                };
+                anyhow!("the connection to {server} broke: {}; {hint}", error.root_cause())
+            }
+            code => anyhow!("{server} answered {code:?}: {}", status.message()),
         }
-        None => args.server,
-    };
-    let client = client::connect(&server).await.with_context(|| format!("cannot reach {server}"))?;
-    call(client, args.call, json).await.map_err(|error| match error.downcast_ref::<tonic::Status>() {
-        Some(status) => anyhow!("{server} answered {:?}: {}", status.code(), status.message()),
-        None => error,
     })
 }
 
-async fn call(mut client: Client, call: Call, json: bool) -> Result<Report> {
+pub async fn status(target: Target) -> Result<Report> {
+    run(Args { target, call: Call::Status }, false).await
+}
+
+impl Target {
+    fn resolve(self) -> Result<(String, Option<Credentials>)> {
+        let (mut server, mut ca) = (self.server, self.tls_ca);
+        if let Some(path) = &self.config {
+            let config = Config::read(path)?;
+            let addresses = Addresses::read(&config);
+            let mut address =
+                addresses.map_err(|cause| anyhow!("no daemon is running on {}: {cause}", path.display()))?.rpc;
+            if address.ip().is_unspecified() {
+                address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+            }
+            (server, ca) = (address.to_string(), ca.or(config.tls.and_then(|tls| tls.client_ca)));
+        }
+        let identity = self.tls_cert.zip(self.tls_key);
+        anyhow::ensure!(ca.is_some() || identity.is_none(), "--tls-cert needs --tls-ca");
+        Ok((server, ca.map(|ca| Credentials { ca, identity })))
+    }
+}
+
+async fn call(connection: Connection, call: Call, json: bool) -> Result<Report> {
+    let mut client = connection.verifier();
     match call {
         Call::Latest(result) => get_round(client, 0, &result).await,
         Call::Round { number, result } => get_round(client, number, &result).await,
@@ -123,6 +175,7 @@ async fn call(mut client: Client, call: Call, json: bool) -> Result<Report> {
             Ok(Report::appraisal(client.submit_bundle(request).await?.get_ref()))
         }
         Call::Status => Ok(status_report(client.get_status(rpc::GetStatusRequest {}).await?.get_ref())),
+        Call::Schemes(call) => schemes::run(connection, call).await,
     }
 }
 
@@ -169,6 +222,12 @@ fn status_report(status: &rpc::Status) -> Report {
     if let Some(attestation) = attestation {
         text += format!("\nattestation {attestation}: {}", status.attestation_failure).trim_end_matches(": ");
     }
+    if status.last_covered_round > 0 {
+        text += &format!("\ncovered to round {}, which ends at {}", status.last_covered_round, status.covered_until);
+    }
+    if !status.warning.is_empty() {
+        text += &format!("\nwarning: {}", status.warning);
+    }
     let json = json!({
         "role": status.role,
         "fleet": status.fleet,
@@ -178,6 +237,8 @@ fn status_report(status: &rpc::Status) -> Report {
         "round": status.round,
         "policy": status.policy,
         "last_covered_round": status.last_covered_round,
+        "covered_until": status.covered_until,
+        "warning": status.warning,
         "attestation": attestation,
         "attestation_failure": status.attestation_failure,
         "attestations_proved": status.attestations_proved,

@@ -1,20 +1,29 @@
 //! `shoal verify`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use shoal_attest::bundle::Bundle;
+use shoal_verifier::Refusal;
 use shoal_verifier::appraisal::{self, Demands, Facts};
+use shoal_verifier::schemes::Prepared;
 
 use crate::output::Report;
+use crate::schemes::{self, finding_report};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Check a swarm's bundle, and count its devices
     Swarm(SwarmArgs),
+    #[command(flatten)]
+    Scheme(schemes::Command<Here>),
 }
+
+/// Checking here takes no flags beside the files.
+#[derive(clap::Args)]
+pub struct Here {}
 
 #[derive(clap::Args)]
 pub struct SwarmArgs {
@@ -47,7 +56,17 @@ pub struct DemandArgs {
 pub fn run(command: Command) -> Result<Report> {
     match command {
         Command::Swarm(args) => Ok(verify_swarm(args)),
+        Command::Scheme(command) => {
+            Ok(verify_scheme(&command).unwrap_or_else(|refusal| finding_report(&refusal.into())))
+        }
     }
+}
+
+fn verify_scheme(command: &schemes::Command<Here>) -> Result<Report, Refusal> {
+    let anchor = Prepared::new(command.required_anchor()?.read(Path::new(""))?)?;
+    let items = command.read_items()?;
+    let findings = anchor.verify(&items.iter().flatten().collect::<Vec<_>>(), &|| false);
+    Ok(command.report(items, findings, finding_report))
 }
 
 fn verify_swarm(SwarmArgs { bundle, fleet, demands, context, grace }: SwarmArgs) -> Report {

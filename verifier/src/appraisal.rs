@@ -47,7 +47,7 @@ impl Facts {
     pub fn judge(&self, schedule: &Schedule, demands: &Demands) -> Appraisal {
         let Self { round, policy, devices, .. } = *self;
         let now = demands.at.unwrap_or_else(Timestamp::now);
-        let grace = demands.grace.unwrap_or(schedule.period().min(MAX_DEFAULT_GRACE));
+        let grace = demands.grace.unwrap_or(default_grace(schedule));
         let (start, fresh_until) =
             (schedule.start_of(round), schedule.end_of(round).checked_add(grace).unwrap_or(Timestamp::MAX));
         let (verdict, reason) = if self.context != demands.context {
@@ -76,8 +76,13 @@ impl Facts {
             context: self.context.clone(),
             round_start: start.to_string(),
             fresh_until: fresh_until.to_string(),
+            token: String::new(),
         }
     }
+}
+
+pub(crate) fn default_grace(schedule: &Schedule) -> Duration {
+    schedule.period().min(MAX_DEFAULT_GRACE)
 }
 
 /// Decodes a bundle file and checks its proof, which says nothing yet of its freshness.

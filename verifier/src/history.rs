@@ -1,19 +1,22 @@
 //! The best result of each recent round, one file each. Nothing can make these again, so they are kept out of sled.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 use shoal_attest::bundle::{Bundle, UnverifiedBundle};
-use shoal_attest::{Error, Result, files, format};
+use shoal_attest::{Error, Result, Schedule, files, format};
 use shoal_proto::store::v1 as proto;
 use tokio::sync::watch;
 
 use crate::appraisal::Facts;
 
 const EXTENSION: &str = "result";
+
+/// As many as the status page draws.
+pub(crate) const SUMMARISED_ROUNDS: usize = 48;
 
 pub struct Entry {
     pub facts: Facts,
@@ -23,7 +26,25 @@ pub struct Entry {
     pub bundle: proto::Bundle,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Summary {
+    round: u64,
+    pub devices: u64,
+    received: Timestamp,
+}
+
+impl Summary {
+    /// From the round's start to this result.
+    pub fn seconds(&self, schedule: &Schedule) -> f64 {
+        self.received.duration_since(schedule.start_of(self.round)).as_secs_f64().max(0.0)
+    }
+}
+
 impl Entry {
+    pub(crate) fn summary(&self) -> Summary {
+        Summary { round: self.facts.round, devices: self.facts.devices, received: self.received }
+    }
+
     /// More devices are better, then fewer proofs, then a settled result.
     fn rank(&self) -> impl Ord + use<> {
         (self.facts.devices, std::cmp::Reverse(self.bundle.parts.len()), self.settled)
@@ -35,6 +56,7 @@ pub struct History {
     retained_rounds: usize,
     rounds: Mutex<BTreeSet<u64>>,
     latest: watch::Sender<Option<Arc<Entry>>>,
+    summaries: watch::Sender<BTreeMap<u64, Summary>>,
 }
 
 impl History {
@@ -47,10 +69,13 @@ impl History {
             retained_rounds,
             rounds: Mutex::new(rounds.clone()),
             latest: watch::Sender::new(None),
+            summaries: watch::Sender::default(),
         };
         // A damaged entry stays where it is, and a query for its round says what is wrong with it.
         let readable = |&round: &u64| history.read(round).inspect_err(|cause| tracing::warn!("{cause}")).ok();
-        history.latest.send_replace(rounds.iter().rev().find_map(readable).map(Arc::new));
+        for entry in rounds.iter().rev().filter_map(readable).take(SUMMARISED_ROUNDS) {
+            history.remember(entry);
+        }
         Ok(history)
     }
 
@@ -61,6 +86,11 @@ impl History {
 
     pub fn latest(&self) -> Option<Arc<Entry>> {
         self.latest.borrow().clone()
+    }
+
+    /// Of the latest rounds that have a result.
+    pub(crate) fn summaries(&self) -> BTreeMap<u64, Summary> {
+        self.summaries.borrow().clone()
     }
 
     /// Blocks on the disk, unless the round is the latest.
@@ -106,9 +136,7 @@ impl History {
         };
         let written = format::replace(&self.path(round), &stored);
         // With a full disk the latest result is still served from memory.
-        if self.latest().is_none_or(|latest| latest.facts.round <= round) {
-            self.latest.send_replace(Some(Arc::new(entry)));
-        }
+        self.remember(entry);
         written?;
         rounds.insert(round);
         while rounds.len() > self.retained_rounds
@@ -118,6 +146,19 @@ impl History {
             fs::remove_file(&path).map_err(Error::io(&path))?;
         }
         Ok(())
+    }
+
+    fn remember(&self, entry: Entry) {
+        let round = entry.facts.round;
+        self.summaries.send_modify(|summaries| {
+            summaries.insert(round, entry.summary());
+            if summaries.len() > SUMMARISED_ROUNDS {
+                summaries.pop_first();
+            }
+        });
+        if self.latest().is_none_or(|latest| latest.facts.round <= round) {
+            self.latest.send_replace(Some(Arc::new(entry)));
+        }
     }
 
     fn read(&self, round: u64) -> Result<Entry> {

@@ -4,23 +4,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use jiff::Timestamp;
 use shoal_attest::bundle::Bundle;
 use shoal_attest::round::Round;
 use shoal_attest::{Fleet, format};
 use shoal_proto::verifier::v1 as rpc;
 use shoal_proto::verifier::v1::verifier_server::Verifier;
 use tokio::sync::{mpsc, watch};
-use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
 use crate::Verdict;
+use crate::activity::Activity;
 use crate::appraisal::{self, Appraisal, Demands, Facts};
 use crate::history::{Entry, History};
+use crate::monitor::sleep_until;
+use crate::token::{self, Signer};
 use crate::workers::Workers;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 pub const MAX_WAIT: Duration = Duration::from_secs(600);
+
+/// A board's window is a week by default, and this spans a weekend.
+const BOARD_NOTICE: Duration = Duration::from_secs(3 * 24 * 3600);
+/// A renewal has to reach every device.
+const DEVICE_NOTICE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// What callers ask of the daemon that this service is part of.
 pub enum SwarmRequest {
@@ -45,9 +53,21 @@ pub struct Service {
     pub history: Arc<History>,
     pub daemon: Daemon,
     pub workers: Workers,
+    pub tokens: Option<Arc<Signer>>,
+    pub activity: Arc<Activity>,
 }
 
 impl Service {
+    pub(crate) fn status(&self) -> rpc::Status {
+        let mut status = self.daemon.status.borrow().clone();
+        if status.last_covered_round > 0 {
+            let end = self.fleet.schedule().end_of(status.last_covered_round);
+            status.covered_until = end.to_string();
+            status.warning = coverage_warning(status.role == "board", end, Timestamp::now()).unwrap_or_default();
+        }
+        status
+    }
+
     fn demands(&self, asked: Option<rpc::Demands>) -> Result<Demands, Status> {
         let asked = asked.unwrap_or_default();
         let at = (!asked.at.is_empty()).then(|| asked.at.parse()).transpose();
@@ -61,7 +81,7 @@ impl Service {
     }
 
     /// Once a policy has been seen in force, no older one is accepted for the rounds that it covers.
-    fn judge(&self, facts: &Facts, demands: &Demands) -> Appraisal {
+    pub(crate) fn judge(&self, facts: &Facts, demands: &Demands) -> Appraisal {
         let mut demands = demands.clone();
         if let Some(terms) = self.daemon.round.borrow().as_ref().map(|round| round.policy().terms())
             && terms.from_round <= facts.round
@@ -71,21 +91,31 @@ impl Service {
         facts.judge(self.fleet.schedule(), &demands)
     }
 
+    /// A verdict as of a time that the caller chose gets no token, which would vouch for it as of now.
+    fn signed(&self, mut appraisal: Appraisal, demands: &Demands, bundle_digest: Option<String>) -> Appraisal {
+        if let Some(tokens) = self.tokens.as_ref().filter(|_| demands.at.is_none()) {
+            appraisal.token = tokens.of_appraisal(&appraisal, &self.fleet.id()[..], demands.devices, bundle_digest);
+        }
+        appraisal
+    }
+
     fn result(&self, entry: &Entry, demands: &Demands, include_bundle: bool) -> rpc::RoundResult {
         rpc::RoundResult {
-            appraisal: Some(self.judge(&entry.facts, demands)),
+            appraisal: Some(self.signed(self.judge(&entry.facts, demands), demands, None)),
             settled: entry.settled,
             received: format!("{:.3}", entry.received),
             bundle: if include_bundle { format::encode(&entry.bundle) } else { Vec::new() },
         }
     }
 
-    async fn verify(&self, bytes: Vec<u8>, demands: &Demands) -> Result<(Appraisal, Option<Bundle>), Status> {
-        let fleet = self.fleet.clone();
-        Ok(match self.workers.run(move || appraisal::verify(&fleet, &bytes)).await? {
+    /// Runs on a worker.
+    fn verify(&self, bytes: &[u8], demands: &Demands) -> (Appraisal, Option<Bundle>) {
+        let (appraisal, bundle) = match appraisal::verify(&self.fleet, bytes) {
             Ok(bundle) => (self.judge(&Facts::of(&bundle), demands), Some(bundle)),
             Err(error) => (appraisal::refusal(&error), None),
-        })
+        };
+        self.activity.note_check("swarm", "", appraisal.verdict());
+        (appraisal, bundle)
     }
 
     fn ask_swarm(&self, request: SwarmRequest) -> Result<(), Status> {
@@ -101,14 +131,20 @@ impl Service {
 #[tonic::async_trait]
 impl Verifier for Service {
     async fn verify_bundle(&self, request: Request<rpc::VerifyBundleRequest>) -> Result<Response<Appraisal>, Status> {
-        let request = request.into_inner();
-        Ok(Response::new(self.verify(request.bundle, &self.demands(request.demands)?).await?.0))
+        let rpc::VerifyBundleRequest { bundle, demands } = request.into_inner();
+        let (service, demands) = (self.clone(), self.demands(demands)?);
+        let job = move || {
+            let digest = service.tokens.as_ref().map(|_| token::digest(&bundle));
+            service.signed(service.verify(&bundle, &demands).0, &demands, digest)
+        };
+        Ok(Response::new(self.workers.run(job).await?))
     }
 
     async fn submit_bundle(&self, request: Request<rpc::SubmitBundleRequest>) -> Result<Response<Appraisal>, Status> {
         // The expected count is for a round's result, of which this bundle may be any part.
         let demands = Demands { devices: 0, ..self.demands.clone() };
-        let (appraisal, bundle) = self.verify(request.into_inner().bundle, &demands).await?;
+        let (service, bytes) = (self.clone(), request.into_inner().bundle);
+        let (appraisal, bundle) = self.workers.run(move || service.verify(&bytes, &demands)).await?;
         if let Some(bundle) = bundle.filter(|_| appraisal.verdict() != Verdict::Invalid) {
             let (history, kept) = (self.history.clone(), bundle.clone());
             self.workers.run(move || history.add(&kept)).await?.map_err(storage_failure)?;
@@ -137,9 +173,25 @@ impl Verifier for Service {
         request: Request<rpc::WatchRoundsRequest>,
     ) -> Result<Response<Self::WatchRoundsStream>, Status> {
         let rpc::WatchRoundsRequest { demands, include_bundle } = request.into_inner();
-        let (service, demands) = (self.clone(), self.demands(demands)?);
-        let entries = WatchStream::new(self.history.watch()).filter_map(std::future::ready);
-        Ok(Response::new(entries.map(move |entry| Ok(service.result(&entry, &demands, include_bundle))).boxed()))
+        let mut entries = self.history.watch();
+        entries.mark_changed();
+        let start = (self.clone(), self.demands(demands)?, entries, Timestamp::MAX);
+        let results = stream::unfold(start, move |(service, demands, mut entries, verdict_changes)| async move {
+            let entry = loop {
+                tokio::select! {
+                    changed = entries.changed() => changed.ok()?,
+                    () = sleep_until(verdict_changes) => {}
+                }
+                if let Some(entry) = entries.borrow_and_update().clone() {
+                    break entry;
+                }
+            };
+            let (now, result) = (Timestamp::now(), service.result(&entry, &demands, include_bundle));
+            let times = result.appraisal.iter().flat_map(|judged| [&judged.round_start, &judged.fresh_until]);
+            let next = times.filter_map(|time| time.parse().ok()).find(|&time| time > now && demands.at.is_none());
+            Some((Ok(result), (service, demands, entries, next.unwrap_or(Timestamp::MAX))))
+        });
+        Ok(Response::new(results.boxed()))
     }
 
     async fn attest_now(&self, request: Request<rpc::AttestNowRequest>) -> Result<Response<rpc::RoundResult>, Status> {
@@ -165,11 +217,35 @@ impl Verifier for Service {
     }
 
     async fn get_status(&self, _: Request<rpc::GetStatusRequest>) -> Result<Response<rpc::Status>, Status> {
-        Ok(Response::new(self.daemon.status.borrow().clone()))
+        Ok(Response::new(self.status()))
     }
+}
+
+fn coverage_warning(is_board: bool, end: Timestamp, now: Timestamp) -> Option<String> {
+    let (notice, what, remedy) = if is_board {
+        (BOARD_NOTICE, "this board's window of challenges", "run `shoal fleet publish`")
+    } else {
+        (DEVICE_NOTICE, "this device's credential", "run `shoal fleet renew`")
+    };
+    let verb = if end > now { "ends" } else { "ended" };
+    (end < now + notice).then(|| format!("{what} {verb} at {end}; {remedy}"))
 }
 
 fn storage_failure(cause: shoal_attest::Error) -> Status {
     tracing::error!("{cause}");
     Status::data_loss(format!("the history failed: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_end_of_coverage_is_announced_ahead() {
+        let day = |number: i64| Timestamp::from_second(number * 24 * 3600).unwrap();
+        let warnings = |is_board| [69, 71, 96, 98].map(|now| coverage_warning(is_board, day(100), day(now)).is_some());
+        assert_eq!(warnings(false), [false, true, true, true]);
+        assert_eq!(warnings(true), [false, false, false, true]);
+        assert!(coverage_warning(true, day(100), day(101)).unwrap().contains("ended"));
+    }
 }

@@ -1,14 +1,25 @@
 //! Starts a daemon with its listeners, and stops it.
 
 use std::fs::{self, File};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use sd_notify::NotifyState;
 use shoal_attest::membership::{Member, Membership, Role};
 use shoal_attest::{Fleet, files};
 use shoal_verifier::appraisal::Demands;
+use shoal_verifier::listener::{Listener, Running};
+use shoal_verifier::monitor::{self, Webhook};
+use shoal_verifier::schemes::anchors::Anchors;
+use shoal_verifier::schemes::service::SchemeService;
+use shoal_verifier::server::{self, Services};
 use shoal_verifier::service::{self, Service, SwarmRequest};
-use tokio::net::TcpListener;
+use shoal_verifier::tls::Tls;
+use shoal_verifier::token::Signer;
+use shoal_verifier::web;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 use super::Daemon;
 use super::neighbours::{label, swarm_role};
@@ -17,11 +28,114 @@ use crate::network::{Identity, Network};
 
 const QUEUED_REQUESTS: usize = 64;
 
+/// What a config points to, read and checked.
+struct Loaded {
+    /// Absent from a verifier that checks only the other schemes.
+    member: Option<(Fleet, Membership)>,
+    anchors: Arc<Anchors>,
+    tls: Option<Arc<Tls>>,
+    tokens: Option<Arc<Signer>>,
+    webhook: Option<Webhook>,
+}
+
+impl Config {
+    /// Reads the fleet, the anchors and the certificates as a start would, but listens nowhere and writes nothing.
+    pub fn check_files(&self, kind: Kind) -> Result<()> {
+        Loaded::read(kind, self).map(drop)
+    }
+}
+
+impl Loaded {
+    fn read(kind: Kind, config: &Config) -> Result<Self> {
+        if config.schemes_only && kind != Kind::Verifier {
+            return Err(config.fault("schemes-only", "is only for a verifier").into());
+        }
+        let path = config.path().to_owned();
+        let anchors = Anchors::new(move || Ok(Config::read(&path)?.anchors()));
+        if let Some(refused) = anchors.reload()?.anchors.iter().find(|anchor| !anchor.failure.is_empty()) {
+            return Err(config.fault(&format!("{}.{}", refused.scheme, refused.name), &refused.failure).into());
+        }
+        let at = |key| move |cause: shoal_attest::Error| config.fault(key, &cause.to_string());
+        Ok(Self {
+            member: (!config.schemes_only).then(|| read_member(kind, config)).transpose()?,
+            anchors: Arc::new(anchors),
+            tls: config.tls.clone().map(Tls::load).transpose().map_err(at("tls"))?.map(Arc::new),
+            tokens: config
+                .results
+                .token_key
+                .as_deref()
+                .map(Signer::read)
+                .transpose()
+                .map_err(at("results.token-key"))?
+                .map(Arc::new),
+            webhook: config.results.webhook.as_deref().map(Webhook::new).transpose().map_err(at("results.webhook"))?,
+        })
+    }
+}
+
 /// Runs a daemon until `shutdown` ends. It blocks on the disk, so give it the main thread of a threaded runtime.
 pub async fn run(kind: Kind, config: Config, shutdown: impl Future<Output = ()>) -> Result<()> {
-    let fleet = shoal_circuits::open_fleet(&config.folder.join(Fleet::FILE))?;
-    let membership = read_membership(kind, &config, &fleet)?;
+    let hangups = signal(SignalKind::hangup())?;
+    let Loaded { member, anchors, tls, tokens, webhook } = Loaded::read(kind, &config)?;
     let _lock = lock_state(&config)?;
+    let bind = async |what: &str, address, max_connections| {
+        let listener = Listener::bind(address, tls.clone(), max_connections).await;
+        listener.with_context(|| format!("cannot serve {what} on {address}"))
+    };
+    let rpc = bind("the RPC", config.rpc.listen, config.rpc.max_connections.get().into()).await?;
+    let http = match &config.http {
+        Some(http) => Some(bind("the status page", http.listen, web::MAX_CONNECTIONS).await?),
+        None => None,
+    };
+    let swarm = match &member {
+        Some((fleet, membership)) => Some(join_swarm(kind, &config, fleet, membership).await?),
+        None => None,
+    };
+
+    let listening = swarm.as_ref().map(|(_, network)| network.listening.clone()).unwrap_or_default();
+    let addresses = Addresses::new(rpc.address()?, http.as_ref().map(Listener::address).transpose()?, listening);
+    addresses.write(&config)?;
+    let listening: Vec<String> = addresses.listen.iter().map(ToString::to_string).collect();
+    let key = member.map(|(_, membership)| tracing::field::display(label(&membership.public_key())));
+    let page = addresses.http.map(|address| format!("{}://{address}/", if tls.is_some() { "https" } else { "http" }));
+    tracing::info!(key, rpc = %addresses.rpc, page, ?listening, "the {} has started", kind.command());
+
+    let (requests, incoming_requests) = mpsc::channel(QUEUED_REQUESTS);
+    let nonce_lifetime = config.rpc.nonce_lifetime;
+    let schemes =
+        SchemeService { anchors, nonce_lifetime, tokens, workers: Default::default(), activity: Arc::default() };
+    let services = Services { swarm: swarm.as_ref().map(|(daemon, _)| daemon.service(requests, &schemes)), schemes };
+    let (running, mut servers, mut chores) = (Running::default(), JoinSet::new(), JoinSet::new());
+    servers.spawn(server::serve(rpc, services.clone(), config.rpc.limits(), running.stop()));
+    if let Some(http) = http {
+        servers.spawn(web::serve(http, services.clone(), running.stop()));
+    }
+    if let Some(service) = services.swarm.clone().filter(|_| kind == Kind::Verifier || webhook.is_some()) {
+        chores.spawn(monitor::watch_rounds(service, config.results.deadline, webhook));
+    }
+    chores.spawn(reload_on(hangups, services.schemes.anchors.clone(), tls));
+    chores.spawn(async move {
+        services.ready().await;
+        notify(NotifyState::Ready);
+    });
+
+    let take_part = async {
+        let Some((mut daemon, network)) = swarm else { return std::future::pending().await };
+        daemon.run(network, incoming_requests).await
+    };
+    let outcome = tokio::select! {
+        outcome = take_part => outcome,
+        ended = servers.join_next() => Err(anyhow!("a server stopped: {ended:?}")),
+        () = shutdown => Ok(()),
+    };
+    notify(NotifyState::Stopping);
+    fs::remove_file(Addresses::path(&config)).ok();
+    drop((running, chores));
+    while servers.join_next().await.is_some() {}
+    outcome
+}
+
+async fn join_swarm(kind: Kind, config: &Config, fleet: &Fleet, membership: &Membership) -> Result<(Daemon, Network)> {
     let light = config.device().light || !fleet.backend().can_merge();
     let role = swarm_role(certified_role(kind), light).expect("every daemon is in the swarm");
     let identity = Identity {
@@ -31,25 +145,28 @@ pub async fn run(kind: Kind, config: Config, shutdown: impl Future<Output = ()>)
         verifier_context: config.swarm.context.clone(),
         link_timeout: config.network.link_timeout,
     };
-    let rpc_address = config.rpc.listen;
-    let rpc = TcpListener::bind(rpc_address).await.with_context(|| format!("cannot serve the RPC on {rpc_address}"))?;
     let network = Network::start(&config.network, &membership.secret, identity).await?;
-    let mut daemon = Daemon::open(kind, role, config.clone(), fleet)?;
+    Ok((Daemon::open(kind, role, config.clone(), fleet.clone())?, network))
+}
 
-    let addresses = Addresses::new(rpc.local_addr()?, network.listening.clone());
-    addresses.write(&config)?;
-    let listening: Vec<String> = addresses.listen.iter().map(ToString::to_string).collect();
-    tracing::info!(key = %label(&membership.public_key()), rpc = %addresses.rpc, ?listening, "the {} has started", kind.command());
+async fn reload_on(mut hangups: Signal, anchors: Arc<Anchors>, tls: Option<Arc<Tls>>) {
+    while hangups.recv().await.is_some() {
+        let (anchors, tls) = (anchors.clone(), tls.clone());
+        let reload = move || {
+            if let Some(Err(cause)) = tls.map(|tls| tls.reload()) {
+                tracing::error!("the certificates stay as they were: {cause}");
+            }
+            anchors.reload_and_log().ok();
+        };
+        tokio::task::spawn_blocking(reload).await.ok();
+    }
+}
 
-    let (requests, incoming_requests) = mpsc::channel(QUEUED_REQUESTS);
-    let server = tokio::spawn(shoal_verifier::server::serve(rpc, daemon.service(requests)));
-    let outcome = tokio::select! {
-        outcome = daemon.run(network, incoming_requests) => outcome,
-        ended = server => Err(anyhow!("the RPC server stopped: {ended:?}")),
-        () = shutdown => Ok(()),
-    };
-    fs::remove_file(Addresses::path(&config)).ok();
-    outcome
+/// Does nothing unless systemd started the process.
+fn notify(state: NotifyState) {
+    if let Err(cause) = sd_notify::notify(&[state]) {
+        tracing::warn!("cannot notify the service manager: {cause}");
+    }
 }
 
 fn certified_role(kind: Kind) -> Role {
@@ -60,12 +177,17 @@ fn certified_role(kind: Kind) -> Role {
     }
 }
 
-fn read_membership(kind: Kind, config: &Config, fleet: &Fleet) -> Result<Membership> {
-    let path = config.folder.join(Membership::FILE);
+fn read_member(kind: Kind, config: &Config) -> Result<(Fleet, Membership)> {
+    let public_file = config.folder.join(Fleet::FILE);
+    if kind == Kind::Verifier && !public_file.exists() {
+        let reason = format!("{} is missing; without a fleet, set `schemes-only = true`", public_file.display());
+        return Err(config.fault("folder", &reason).into());
+    }
+    let (fleet, path) = (shoal_circuits::open_fleet(&public_file)?, config.folder.join(Membership::FILE));
     let membership = Membership::read(&path)?;
-    let role = Member::verify(fleet, &membership.certificate).map_err(|error| error.in_file(&path))?.role;
+    let role = Member::verify(&fleet, &membership.certificate).map_err(|error| error.in_file(&path))?.role;
     ensure!(role == certified_role(kind), "{} is for the role {role:?}, not for a {}", path.display(), kind.command());
-    Ok(membership)
+    Ok((fleet, membership))
 }
 
 fn lock_state(config: &Config) -> Result<File> {
@@ -76,7 +198,7 @@ fn lock_state(config: &Config) -> Result<File> {
 }
 
 impl Daemon {
-    fn service(&self, requests: mpsc::Sender<SwarmRequest>) -> Service {
+    fn service(&self, requests: mpsc::Sender<SwarmRequest>, schemes: &SchemeService) -> Service {
         let results = &self.config.results;
         Service {
             fleet: self.fleet.clone(),
@@ -93,7 +215,9 @@ impl Daemon {
                 round: self.current_round.subscribe(),
                 status: self.telemetry.status.subscribe(),
             },
-            workers: Default::default(),
+            workers: schemes.workers.clone(),
+            tokens: schemes.tokens.clone(),
+            activity: schemes.activity.clone(),
         }
     }
 }

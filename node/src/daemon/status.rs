@@ -35,6 +35,7 @@ impl Daemon {
             merges_proved: self.telemetry.merges,
             root: snapshot.is_root,
             last_covered_round: self.last_covered_round().unwrap_or(0),
+            ..Status::default()
         });
     }
 }
