@@ -1,0 +1,14 @@
+//! Running a verifier: TLS, limits, results, metrics, the status page, the service manager, and clients.
+
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../schemes/desk.rs"]
+mod desk;
+
+mod clients;
+mod lifecycle;
+mod page;
+mod results;
+mod shedding;
+mod site;
+mod tls;

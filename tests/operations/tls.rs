@@ -1,0 +1,105 @@
+//! Certificates, and what a client may do with and without one.
+
+use std::fs;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use shoal_verifier::listener::Listener;
+
+use crate::common::eventually;
+use crate::desk::{Desk, send};
+use crate::site::{HOUR, PAGE, Site, TLS, command, has_tool, output_of};
+
+const CLIENT: &str = "--tls-cert tls/client.pem --tls-key tls/client.key";
+
+#[test]
+fn work_and_trust_need_a_client_certificate_from_the_ca() {
+    let site = Site::new(Desk::new(), HOUR, Duration::ZERO);
+    let desk = &site.desk;
+    for line in ["tls", "other", "tls --client late", "tls --client brief --lifetime 1s"] {
+        desk.ok(&format!("certificates {line}"));
+    }
+    desk.write("bundle", "no bundle");
+    let daemon = site.serve(TLS);
+
+    assert_eq!(desk.query("status").ok()["role"], "verifier");
+    for call in ["reload", "attest --wait 1s", "submit bundle"] {
+        desk.query(call).refused(2, "error", "needs a client certificate");
+    }
+    desk.query(&format!("reload {CLIENT}")).ok();
+    desk.query("reload --tls-cert tls/late.pem --tls-key tls/late.key").ok();
+    desk.query(&format!("attest --wait 1s {CLIENT}")).refused(2, "error", "no device's proof");
+    desk.query(&format!("submit bundle {CLIENT}")).refused(2, "malformed", "");
+
+    // From another CA, for a server, and expired.
+    std::thread::sleep(Duration::from_secs(1));
+    for stem in ["other/client", "tls/server", "tls/brief"] {
+        desk.query(&format!("reload --tls-cert {stem}.pem --tls-key {stem}.key")).refused(2, "error", "");
+    }
+    desk.query("status --tls-ca other/ca.pem").refused(2, "error", "certificate");
+    let server = daemon.addresses.rpc;
+    desk.run(&format!("query --server {server} status")).refused(2, "error", "");
+    desk.run(&format!("query --server http://{server} --tls-ca tls/ca.pem status")).refused(2, "error", "an https URL");
+}
+
+#[test]
+fn every_call_and_page_but_health_can_need_one() {
+    let desk = Desk::new();
+    desk.ok("certificates tls");
+    let daemon = desk.serve(&format!("{PAGE}{TLS}require-client-certificate = true"));
+    desk.query("anchors").refused(2, "error", "needs a client certificate");
+    desk.query(&format!("anchors {CLIENT}")).ok();
+    if has_tool(&desk, "curl", &["--version"]) {
+        let status = |path: &str, flags: &str| {
+            let url = format!("https://{}{path}", daemon.addresses.http.unwrap());
+            let line = format!("-sS --noproxy * --cacert tls/ca.pem -o body -w %{{http_code}} {flags} {url}");
+            output_of(command(&desk, "curl").args(line.split_whitespace()))
+        };
+        assert_eq!(["/", "/metrics", "/healthz"].map(|path| status(path, "")), ["403", "403", "200"]);
+        assert_eq!(status("/metrics", "--cert tls/client.pem --key tls/client.key"), "200");
+    }
+}
+
+#[tokio::test]
+async fn certificates_are_renewed_without_a_restart() {
+    let desk = Desk::new();
+    desk.ok("certificates tls");
+    let daemon = desk.serve(TLS);
+    fs::rename(desk.path("tls"), desk.path("old")).unwrap();
+    send(daemon.process.id(), Signal::HUP);
+    eventually("the reload fails", async || daemon.process.log().contains("certificates stay").then_some(())).await;
+    desk.query("anchors --tls-ca old/ca.pem").ok();
+
+    desk.ok("certificates tls");
+    send(daemon.process.id(), Signal::HUP);
+    eventually("the new certificate is served", async || (desk.query("anchors").code == 0).then_some(())).await;
+    desk.query("reload --tls-cert old/client.pem --tls-key old/client.key").refused(2, "error", "");
+}
+
+#[tokio::test]
+async fn listening_beyond_loopback_needs_tls() {
+    let desk = Desk::new();
+    desk.ok("certificates tls");
+    for key in ["rpc.listen", "http.listen"] {
+        desk.configure(&format!("{key} = '0.0.0.0:0'"));
+        desk.run("verifier --config verifier.toml --check").refused(2, "malformed", &format!("line 3: `{key}`"));
+        desk.configure(&format!("{key} = '0.0.0.0:0'\n{TLS}"));
+        desk.ok("verifier --config verifier.toml --check");
+    }
+    assert!(Listener::bind("0.0.0.0:0".parse().unwrap(), None, 1).await.is_err());
+    desk.configure(&TLS.replace("server.key", "client.key"));
+    desk.run("verifier --config verifier.toml --check").refused(2, "malformed", "is not the key of");
+}
+
+#[test]
+fn keys_are_private_and_never_overwritten() {
+    let desk = Desk::new();
+    desk.ok("certificates tls --host verifier.example --host 192.0.2.7");
+    assert!(["ca", "server", "client", "token"].iter().all(|stem| desk.is_owner_only(&format!("tls/{stem}.key"))));
+    let key = desk.read("tls/client.key");
+    desk.run("certificates tls --server second --client client").refused(2, "malformed", "already exists");
+    assert!(desk.read("tls/client.key") == key && !desk.path("tls/second.pem").exists());
+    for flags in ["--client ../up", "--client ca", "--server a --client a", "--server b --host verifier.example:7410"] {
+        desk.run(&format!("certificates tls {flags}")).refused(2, "malformed", "");
+    }
+}

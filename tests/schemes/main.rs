@@ -1,0 +1,11 @@
+//! Groth16, EPID and Reflow, through the command and through gRPC.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod anchors;
+mod desk;
+mod freshness;
+mod issuing;
+mod limits;
+mod vectors;
