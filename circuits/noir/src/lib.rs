@@ -45,7 +45,7 @@ impl Noir {
         Self::new(toolchain, merge_key)
     }
 
-    /// Runs nothing yet: enrolment and boards need no `bb`.
+    /// Runs nothing yet: enrolment needs no `bb`.
     pub fn open(toolchain: Toolchain, fleet_verifying_key: &[u8]) -> Result<Self> {
         let merge_key = fleet_verifying_key.strip_prefix(&*Sha256::digest(ATTESTATION_KEY));
         let merge_key = merge_key.ok_or_else(|| Error::usage("the fleet uses the Noir circuits of another release"))?;

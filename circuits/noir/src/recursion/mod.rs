@@ -6,7 +6,8 @@ mod test_setup;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use acir::circuit::Program;
+use acir::circuit::opcodes::BlackBoxFuncCall;
+use acir::circuit::{Opcode, Program};
 use acir::{FieldElement, SerializationFormat};
 use ark_ff::{AdditiveGroup, Field};
 use shoal_attest::backend::{Backend, Part};
@@ -76,10 +77,13 @@ impl Swarm {
         &self.attestations[device].parts()[0]
     }
 
-    /// A circuit with an attestation's parameters and none of its constraints.
+    /// A circuit with an attestation's parameters that checks nothing of the statement.
     fn impostor(&self) -> (Circuit, Key) {
         let mut program = Program::<FieldElement>::deserialize_program(ATTESTATION.compiled).unwrap();
-        program.functions[0].opcodes.truncate(1);
+        // It keeps the opening checks that bits are bits, because `bb` wants the last parameter in some constraint.
+        let opcodes = &mut program.functions[0].opcodes;
+        let is_range = |opcode: &&_| matches!(opcode, Opcode::BlackBoxFuncCall(BlackBoxFuncCall::RANGE { .. }));
+        opcodes.truncate(opcodes.iter().take_while(is_range).count());
         program.functions[0].assert_messages.clear();
         let compiled = Program::serialize_program_with_format(&program, SerializationFormat::MsgpackCompact).leak();
         let circuit = Circuit { compiled, ..ATTESTATION };
