@@ -30,6 +30,7 @@ pub fn page(command: Command) -> Result<Report> {
     ] {
         section(&man, &mut page)?;
     }
+    let mut page = String::from_utf8(page)?.replace(".SH EXTRA", ".SH \"EXIT STATUS\"").into_bytes();
     command.get_subcommands().try_for_each(|command| describe(command, &mut page))?;
     report(page)
 }

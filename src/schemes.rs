@@ -23,6 +23,7 @@ pub enum Command<Place: clap::Args> {
         /// The verifying key
         #[arg(long, value_name = "FILE", help_heading = "Anchor")]
         key: Option<PathBuf>,
+        /// The proof, in the format of its key
         #[arg(long, value_name = "FILE")]
         proof: PathBuf,
         /// The public inputs, which a snarkjs proof needs and a ZPiE proof must match
@@ -35,8 +36,10 @@ pub enum Command<Place: clap::Args> {
     },
     /// Check an Intel EPID 2.0 signature
     Epid {
+        /// The exact bytes that were signed
         #[arg(long, value_name = "FILE")]
         message: PathBuf,
+        /// The signature, in the ordinary or the split form
         #[arg(long, value_name = "FILE")]
         signature: PathBuf,
         #[command(flatten)]
@@ -48,14 +51,16 @@ pub enum Command<Place: clap::Args> {
     },
     /// Check a Reflow seal, signature or material passport
     Reflow {
+        /// A seal, or the one that the signature is for
         #[arg(long, value_name = "FILE")]
         seal: Option<PathBuf>,
         /// A signature that is yet to be added to the seal
         #[arg(long, value_name = "FILE")]
         signature: Option<PathBuf>,
+        /// A material passport
         #[arg(long, value_name = "FILE")]
         passport: Option<PathBuf>,
-        /// Repeat it for a collection
+        /// The JSON document; repeat it for a collection
         #[arg(long, value_name = "FILE")]
         document: Vec<PathBuf>,
         #[command(flatten)]

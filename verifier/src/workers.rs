@@ -98,7 +98,7 @@ mod tests {
     #[tokio::test]
     async fn a_worker_outlives_a_panic() {
         let workers = Workers::new(1, 1);
-        assert_eq!(workers.run(|| panic!("on purpose")).await.map(|()| ()).unwrap_err().code(), Code::Internal);
+        assert_eq!(workers.run::<()>(|| panic!("on purpose")).await.unwrap_err().code(), Code::Internal);
         assert_eq!(workers.run(|| 7).await.unwrap(), 7);
     }
 }
