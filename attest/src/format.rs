@@ -4,6 +4,7 @@ use std::path::Path;
 
 use prost::Message;
 use sha2::{Digest as _, Sha256};
+use shoal_proto::bounded::{self, FEW_FIELDS, MANY_FIELDS};
 use shoal_proto::store::v1 as proto;
 use zeroize::Zeroizing;
 
@@ -112,12 +113,19 @@ pub fn decode<M: Stored>(bytes: &[u8]) -> Result<M> {
     if checksum != &Sha256::digest(content)[..CHECKSUM_BYTES] {
         return refuse(format!("the {name} was altered or damaged: its checksum does not match"));
     }
-    decode_body(&content[HEADER_BYTES..], name)
+    // Anyone can send a verifier a bundle, so that kind gets no more room than it needs.
+    let max_fields = if kind == proto::Bundle::KIND { FEW_FIELDS } else { MANY_FIELDS };
+    decode_within(&content[HEADER_BYTES..], name, max_fields)
 }
 
 /// Decodes a protobuf message, and refuses padding and unknown fields, in which data could travel unchecked.
 pub fn decode_body<M: Message + Default>(body: &[u8], name: &str) -> Result<M> {
-    let message = M::decode(body).map_err(|cause| Error::malformed(format!("the {name} is damaged: {cause}")))?;
+    decode_within(body, name, FEW_FIELDS)
+}
+
+fn decode_within<M: Message + Default>(body: &[u8], name: &str, max_fields: usize) -> Result<M> {
+    let message: M = bounded::decode(body, max_fields)
+        .map_err(|cause| Error::malformed(format!("the {name} is damaged: {cause}")))?;
     if message.encoded_len() != body.len() {
         return Err(Error::malformed(format!("the {name} has unknown or repeated fields")));
     }

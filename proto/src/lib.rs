@@ -2,6 +2,8 @@
 //!
 //! The `grpc` feature adds the tonic client and server.
 
+pub mod bounded;
+
 #[allow(clippy::all, reason = "generated code")]
 mod packages {
     include!(concat!(env!("OUT_DIR"), "/packages.rs"));

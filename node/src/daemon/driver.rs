@@ -5,6 +5,7 @@ use prost::Message as _;
 use shoal_attest::PublicKey;
 use shoal_attest::bundle::Bundle;
 use shoal_attest::membership::Role;
+use shoal_proto::bounded;
 use shoal_proto::store::v1::Publication;
 use shoal_proto::wire::v1::SwarmFrame;
 use shoal_proto::wire::v1::frame::Body;
@@ -80,7 +81,7 @@ impl Daemon {
 
     fn decode_message(&self, frame: &SwarmFrame) -> Result<Message<Handle>> {
         anyhow::ensure!(frame.round <= self.round_number(), "it did not send round {} first", frame.round);
-        let message = shoal_proto::swarm::v1::Message::decode(frame.message.as_slice())?;
+        let message = bounded::decode(&frame.message, bounded::FEW_FIELDS).map_err(anyhow::Error::msg)?;
         Ok(Message::from_proto(message, |bytes| Handle::decode(&bytes))?)
     }
 

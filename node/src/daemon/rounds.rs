@@ -22,6 +22,9 @@ use crate::store::Remembered;
 /// How long to wait for one neighbour's list before asking another as well.
 const LIST_PATIENCE: Duration = Duration::from_secs(3);
 
+/// How far a board's clock may be ahead of another board's or a verifier's.
+const CLOCK_SKEW: Duration = Duration::from_secs(60);
+
 /// The newest revocation list, which may still be an earlier policy's.
 pub struct KnownRevocations {
     pub list: Arc<Revocations>,
@@ -75,6 +78,11 @@ impl Daemon {
     /// Starts a round, if it is later than the current one and its policy is no older.
     fn adopt(&mut self, round: Arc<Round>) -> bool {
         let (number, policy) = (round.number(), round.policy().terms().sequence);
+        // Boards and verifiers have clocks, and so do not follow a stolen board into the future.
+        if self.device.is_none() && self.fleet.schedule().round_at(Timestamp::now() + CLOCK_SKEW) < number {
+            tracing::warn!(round = number, "refusing a round that has not begun by this machine's clock");
+            return false;
+        }
         if let Some(current) = self.statement.as_ref().map(|statement| statement.round()) {
             if policy > current.policy().terms().sequence && number + 1 < current.number() {
                 self.abandon_round();

@@ -2,20 +2,31 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{AsyncRead, AsyncReadExt};
 use prost::Message;
+use shoal_proto::bounded::{self, FEW_FIELDS, LIST_FIELDS, MANY_FIELDS};
 use shoal_proto::wire::v1::Frame;
 use shoal_proto::wire::v1::frame::Body;
 use tokio::time::timeout;
 
 const VERSION: u32 = 1;
 
+/// The most that one frame may hold.
+#[derive(Clone, Copy)]
+pub struct Limit {
+    bytes: usize,
+    fields: usize,
+}
+
+impl Limit {
+    pub const STRANGER: Self = Self { bytes: 2048, fields: FEW_FIELDS };
+    pub const MEMBER: Self = Self { bytes: MAX_FRAME_BYTES, fields: LIST_FIELDS };
+    pub const OPERATOR: Self = Self { bytes: MAX_FRAME_BYTES, fields: MANY_FIELDS };
+}
+
 /// Two bundles of a million devices between them, or the largest publication.
 pub const MAX_FRAME_BYTES: usize = 48 << 20;
-
-/// All that a stranger may send.
-pub const MAX_HELLO_BYTES: usize = 2048;
 
 pub fn encode(body: Option<Body>) -> Vec<u8> {
     let frame = Frame { version: VERSION, body };
@@ -26,12 +37,13 @@ pub fn encode(body: Option<Body>) -> Vec<u8> {
 }
 
 /// The next frame's body. `patience` bounds each silence, not the whole frame, which may be large and the link slow.
-pub async fn read(stream: &mut (impl AsyncRead + Unpin), limit: usize, patience: Duration) -> Result<Option<Body>> {
+pub async fn read(stream: &mut (impl AsyncRead + Unpin), limit: Limit, patience: Duration) -> Result<Option<Body>> {
     let length = read_bytes(stream, 4, patience).await?;
     let length = u32::from_be_bytes(length.try_into().expect("four bytes were read")) as usize;
-    ensure!(length <= limit, "it sent a message of {length} bytes, past the limit of {limit}");
+    ensure!(length <= limit.bytes, "it sent a message of {length} bytes, past the limit of {}", limit.bytes);
     let bytes = read_bytes(stream, length, patience).await?;
-    let frame = Frame::decode(bytes.as_slice()).context("it sent a message that does not decode")?;
+    let frame: Frame = bounded::decode(&bytes, limit.fields)
+        .map_err(|cause| anyhow!("it sent a message that does not decode: {cause}"))?;
     ensure!(frame.version == VERSION, "it speaks wire version {}, and this release speaks {VERSION}", frame.version);
     Ok(frame.body)
 }
@@ -56,7 +68,7 @@ mod tests {
     use super::*;
 
     async fn read_from(mut bytes: &[u8]) -> Result<Option<Body>> {
-        read(&mut bytes, 64, Duration::from_secs(5)).await
+        read(&mut bytes, Limit::STRANGER, Duration::from_secs(5)).await
     }
 
     #[tokio::test]

@@ -16,7 +16,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::Event;
-use super::frames::{self, MAX_FRAME_BYTES, MAX_HELLO_BYTES};
+use super::frames::{self, Limit, MAX_FRAME_BYTES};
 use super::strangers::INTRODUCTION;
 
 /// How long a closing link may take to deliver its last frames.
@@ -119,7 +119,7 @@ pub async fn greet(
 }
 
 async fn read_hello(identity: &Identity, peer: PeerId, stream: &mut Stream) -> Result<(Member, Hello)> {
-    let hello = match frames::read(stream, MAX_HELLO_BYTES, INTRODUCTION).await? {
+    let hello = match frames::read(stream, Limit::STRANGER, INTRODUCTION).await? {
         Some(Body::Hello(hello)) => hello,
         Some(Body::Goodbye(reason)) => return Err(quote(&reason)),
         _ => bail!("it did not begin with its certificate"),
@@ -157,11 +157,12 @@ pub async fn run(greeted: Greeted, link_timeout: Duration, events: mpsc::Sender<
         _open: open,
     };
     let _ = events.send(Event::Up(link)).await;
+    let limit = if member.role == Role::Operator { Limit::OPERATOR } else { Limit::MEMBER };
     let receiving = async {
         tokio::select! {
             biased;
             _ = closed => {}
-            failure = receive_frames(&mut reader, id, link_timeout, &events) => return failure,
+            failure = receive_frames(&mut reader, id, limit, link_timeout, &events) => return failure,
         }
         linger(&mut reader).await;
         Ok(())
@@ -178,11 +179,12 @@ pub async fn run(greeted: Greeted, link_timeout: Duration, events: mpsc::Sender<
 async fn receive_frames(
     reader: &mut (impl AsyncRead + Unpin),
     link: LinkId,
+    limit: Limit,
     patience: Duration,
     events: &mpsc::Sender<Event>,
 ) -> Result<()> {
     loop {
-        match frames::read(reader, MAX_FRAME_BYTES, patience).await? {
+        match frames::read(reader, limit, patience).await? {
             None => tokio::task::yield_now().await,
             Some(Body::Goodbye(reason)) => return Err(quote(&reason)),
             // The bounded channel makes a neighbour that sends faster than the daemon works wait its turn.
