@@ -1,6 +1,7 @@
 //! Prints Shoal's figures beside their baselines and limits, from one run. `scripts/bench` builds and runs it.
 
 mod command;
+mod enrolment;
 mod epid;
 mod figure;
 mod groth16;
@@ -19,7 +20,7 @@ use crate::command::Shoal;
 use crate::table::Table;
 use crate::yardstick::Yardstick;
 
-const SECTIONS: [&str; 4] = ["proving", "swarm", "schemes", "simulator"];
+const SECTIONS: [&str; 5] = ["proving", "swarm", "schemes", "enrolment", "simulator"];
 
 fn main() -> Result<ExitCode> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -34,6 +35,7 @@ fn main() -> Result<ExitCode> {
             "proving" => proving::run(&shoal, &yardstick, &mut table)?,
             "swarm" => tokio::runtime::Runtime::new()?.block_on(swarm::run(&shoal, &mut table))?,
             "schemes" => table.timings([groth16::timings(), epid::timings(), reflow::timings()].into_iter().flatten()),
+            "enrolment" => enrolment::run(&shoal, &mut table)?,
             _ => simulator::run(&shoal, &mut table)?,
         }
     }
