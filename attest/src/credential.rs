@@ -7,12 +7,15 @@ use shoal_proto::store::v1 as proto;
 use crate::backend::Backend;
 use crate::format::{concatenated, fixed, required};
 use crate::hashing::{Domain, NUMBER_BITS, Word, hash};
-use crate::merkle::{Shape, Tree};
+use crate::merkle::{Path, Shape, Tree};
 use crate::round::Challenge;
 use crate::{Digest, Error, Fleet, Result, Secret};
 
 /// The most rounds that one credential covers.
 pub const MAX_ROUNDS: u64 = Shape::RESPONSES.capacity() as u64;
+
+/// A branch of 128 leaves adds a quarter of a byte to each.
+pub const BRANCH_DEPTH: usize = 7;
 
 /// A commitment to one round's response, cut to 128 bits (paper, V-D). Forging one takes a second preimage, and the
 /// serial and round inside keep one search from serving many leaves.
@@ -94,6 +97,8 @@ pub struct Credential {
     pub manufacturer_key: Vec<u8>,
     pub signature: Vec<u8>,
     pub leaves: Vec<Leaf>,
+    /// The layer of the response tree at [`BRANCH_DEPTH`], so that a round need not hash all leaves.
+    pub branches: Vec<Digest>,
 }
 
 impl Credential {
@@ -107,9 +112,21 @@ impl Credential {
         self.rounds().contains(&round) && self.leaves[(round - self.claims.first_round) as usize] == leaf
     }
 
+    /// The path of the leaf at `index`, which must exist, unless it does not lead to the claimed root.
+    pub(crate) fn open(&self, backend: &dyn Backend, index: usize) -> Option<Path> {
+        let (branch, within) = (index >> BRANCH_DEPTH, index % (1 << BRANCH_DEPTH));
+        let leaves = self.leaves.chunks(1 << BRANCH_DEPTH).nth(branch)?;
+        let lower = Tree::new(backend, Shape { depth: BRANCH_DEPTH, ..Shape::RESPONSES }, padded(leaves));
+        let upper_shape = Shape { depth: Shape::RESPONSES.depth - BRANCH_DEPTH, ..Shape::RESPONSES };
+        let upper = Tree::new(backend, upper_shape, self.branches.clone());
+        (self.branches.get(branch) == Some(&lower.root()) && upper.root() == self.claims.response_root)
+            .then(|| Path { index, siblings: [lower.path(within).siblings, upper.path(branch).siblings].concat() })
+    }
+
     /// Checks that the key named in the credential signed its claims and leaves. Only a policy says whose key that is.
     pub(crate) fn check_signature(&self, fleet: &Fleet) -> Result<()> {
-        if response_tree(fleet.backend(), &self.leaves).root() != self.claims.response_root {
+        let tree = response_tree(fleet.backend(), &self.leaves);
+        if tree.root() != self.claims.response_root || tree.layer(BRANCH_DEPTH) != self.branches {
             return Err(Error::invalid("the credential's leaves are not the signed ones"));
         }
         fleet.backend().verify_signature(&self.manufacturer_key, &self.claims.digest(fleet), &self.signature)
@@ -120,6 +137,10 @@ impl Credential {
         if !(1..=MAX_ROUNDS).contains(&(leaves.len() as u64)) || credential.first_round >> NUMBER_BITS != 0 {
             return Err(Error::malformed("the credential's rounds are out of range"));
         }
+        let branches = concatenated(&credential.branches, "credential's branches")?;
+        if branches.len() != leaves.len().div_ceil(1 << BRANCH_DEPTH) {
+            return Err(Error::malformed("the credential's branches do not match its leaves in number"));
+        }
         let claims = Claims {
             device: DeviceId::from_proto(required(credential.device, "credential's serial")?)?,
             firmware_version: credential.firmware_version,
@@ -127,7 +148,13 @@ impl Credential {
             response_root: fixed(&credential.response_root, "response root")?,
             tag_key_commitment: fixed(&credential.tag_key_commitment, "tag key's commitment")?,
         };
-        Ok(Self { claims, manufacturer_key: credential.manufacturer_key, signature: credential.signature, leaves })
+        Ok(Self {
+            claims,
+            manufacturer_key: credential.manufacturer_key,
+            signature: credential.signature,
+            leaves,
+            branches,
+        })
     }
 
     pub(crate) fn to_proto(&self) -> proto::Credential {
@@ -140,12 +167,16 @@ impl Credential {
             manufacturer_key: self.manufacturer_key.clone(),
             signature: self.signature.clone(),
             leaves: self.leaves.as_flattened().into(),
+            branches: self.branches.as_flattened().into(),
         }
     }
 }
 
 /// The tree over a credential's leaves, each padded with zeros to a digest.
 pub fn response_tree(backend: &dyn Backend, leaves: &[Leaf]) -> Tree {
-    let padded = |leaf: &Leaf| std::array::from_fn(|index| leaf.get(index).copied().unwrap_or(0));
-    Tree::new(backend, Shape::RESPONSES, leaves.iter().map(padded).collect())
+    Tree::new(backend, Shape::RESPONSES, padded(leaves))
+}
+
+fn padded(leaves: &[Leaf]) -> Vec<Digest> {
+    leaves.iter().map(|leaf| std::array::from_fn(|index| leaf.get(index).copied().unwrap_or(0))).collect()
 }

@@ -55,6 +55,11 @@ impl Tree {
         self.node(self.layers.len() - 1, 0)
     }
 
+    /// The nodes that lie this many levels above the leaves.
+    pub fn layer(&self, level: usize) -> &[Digest] {
+        &self.layers[level]
+    }
+
     pub fn path(&self, index: usize) -> Path {
         let siblings = (0..self.layers.len() - 1).map(|level| self.node(level, (index >> level) ^ 1)).collect();
         Path { index, siblings }

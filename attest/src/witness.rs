@@ -1,6 +1,6 @@
 //! The private side of the statement: what a device knows, and its proof hides.
 
-use crate::credential::{Claims, Credential, response_tree};
+use crate::credential::{Claims, Credential};
 use crate::hashing::tag_key_commitment;
 use crate::merkle::Path;
 use crate::revocation::{Gap, GapTree, Revocations};
@@ -59,15 +59,11 @@ impl Witness {
             return Err(cannot("its firmware is not the approved image: the trusted component's response differs"));
         }
 
-        let responses = response_tree(backend, &credential.leaves);
-        if responses.root() != claims.response_root
-            || tag_key_commitment(backend, tag_key) != claims.tag_key_commitment
-            || backend
-                .verify_signature(&credential.manufacturer_key, &claims.digest(fleet), &credential.signature)
-                .is_err()
-        {
-            return Err(cannot("its credential is not the one that its manufacturer signed for its tag key"));
-        }
+        let digest = claims.digest(fleet);
+        let is_signed = tag_key_commitment(backend, tag_key) == claims.tag_key_commitment
+            && backend.verify_signature(&credential.manufacturer_key, &digest, &credential.signature).is_ok();
+        let response_path = (credential.open(backend, (number - rounds.start) as usize).filter(|_| is_signed))
+            .ok_or_else(|| cannot("its credential is not the one that its manufacturer signed for its tag key"))?;
         Ok(Self {
             opening: statement.opening().clone(),
             manufacturer,
@@ -75,7 +71,7 @@ impl Witness {
             claims: claims.clone(),
             signature: credential.signature.clone(),
             response,
-            response_path: responses.path((number - rounds.start) as usize),
+            response_path,
             gap,
             gap_path,
             tag_key: tag_key.clone(),

@@ -6,7 +6,7 @@ use shoal_proto::store::v1 as proto;
 
 use super::roster::PublicKeys;
 use crate::board::Window;
-use crate::credential::{Claims, Credential, DeviceId, response_tree};
+use crate::credential::{BRANCH_DEPTH, Claims, Credential, DeviceId, response_tree};
 use crate::format::required;
 use crate::membership::{Certificate, Membership};
 use crate::revocation::Revocations;
@@ -82,10 +82,11 @@ impl Manufacturer {
         let (backend, first_round) = (self.fleet.backend(), window.first_round);
         let exchanges = window.challenges.iter().map(|challenge| (*challenge, respond(challenge)));
         let leaves = device.leaves(backend, first_round, exchanges);
-        let response_root = response_tree(backend, &leaves).root();
+        let tree = response_tree(backend, &leaves);
+        let (response_root, branches) = (tree.root(), tree.layer(BRANCH_DEPTH).to_vec());
         let claims = Claims { device, firmware_version, first_round, response_root, tag_key_commitment };
         let signature = backend.sign(&self.signing_secret, &claims.digest(&self.fleet));
-        Credential { claims, manufacturer_key: self.public_key.clone(), signature, leaves }
+        Credential { claims, manufacturer_key: self.public_key.clone(), signature, leaves, branches }
     }
 
     pub(super) fn public_keys(&self) -> PublicKeys {
