@@ -4,7 +4,7 @@ use prost::Message;
 use shoal_attest::backend::Part;
 use shoal_attest::bundle::Bundle;
 use shoal_attest::credential::{Claims, DeviceId, response_tree};
-use shoal_attest::hashing::tag_key_commitment;
+use shoal_attest::hashing::{Domain, Word, hash, tag_key_commitment};
 use shoal_attest::revocation::Gap;
 use shoal_attest::round::Round;
 use shoal_attest::statement::{ContextOpening, Statement};
@@ -54,7 +54,21 @@ pub fn claims_that_the_manufacturer_did_not_sign(world: &World) {
 pub fn a_credential_of_another_fleet(world: &World) {
     let witness = world.witness("a", 1);
     let opening = ContextOpening { fleet: [7; 32], ..witness.opening.clone() };
-    world.assert_refused(1, &Witness { opening, ..witness });
+    world.assert_refused(1, &Witness { opening, ..witness.clone() });
+
+    // The same manufacturer's signature on the same claims, for another fleet.
+    let keys: proto::ManufacturerKeys = format::read(&world.path("fleet/manufacturers/1.key")).unwrap();
+    let sign = |fleet| {
+        let Claims { device, firmware_version, first_round, response_root, tag_key_commitment } = witness.claims;
+        let numbers =
+            [device.manufacturer.into(), device.serial, firmware_version.into(), first_round].map(Word::Number);
+        let words =
+            [&[Word::Block(fleet)], &numbers[..], &[response_root, tag_key_commitment].map(Word::Block)].concat();
+        let secret = Secret::from_field(keys.signing_secret.clone(), "key").unwrap();
+        world.backend().sign(&secret, &hash(world.backend(), Domain::Credential, &words))
+    };
+    assert_eq!(sign(*world.fleet().id()), witness.signature);
+    world.assert_refused(1, &Witness { signature: sign([7; 32]), ..witness });
 }
 
 pub fn an_unlisted_manufacturer(world: &World) {
@@ -65,8 +79,18 @@ pub fn an_unlisted_manufacturer(world: &World) {
 }
 
 pub fn a_listed_key_that_signs_for_another_manufacturer(world: &World) {
-    let mut witness = signed_by(world, 2, 3);
-    witness.roster_path = world.witness("c", 3).roster_path;
+    // Manufacturer 2 signs for a serial of manufacturer 1 over its own challenges, and opens its own roster entry.
+    let (a, c, signer) = (world.witness("a", 3), world.witness("c", 3), world.folder.manufacturer(2).unwrap());
+    let credential = signer.issue(a.claims.device, 2, a.claims.tag_key_commitment, &signer.window(3..4), |_| [5; 32]);
+    let witness = Witness {
+        manufacturer: c.manufacturer,
+        roster_path: c.roster_path,
+        response: [5; 32].into(),
+        response_path: response_tree(world.backend(), &credential.leaves).path(0),
+        claims: credential.claims,
+        signature: credential.signature,
+        ..a
+    };
     world.assert_refused(3, &witness);
 }
 
@@ -94,8 +118,9 @@ pub fn a_revoked_serial(world: &World) {
     let below = gaps.open(DeviceId { manufacturer, serial: serial - 1 }).unwrap();
     let above = gaps.open(DeviceId { manufacturer, serial: serial + 1 }).unwrap();
     let stretched = (Gap { last: serial, ..below.0 }, below.1.clone());
+    let stretched_down = (Gap { first: serial, ..above.0 }, above.1.clone());
     let of_another_manufacturer = gaps.open(DeviceId { manufacturer: 2, serial }).unwrap();
-    for (gap, gap_path) in [below, above, stretched, of_another_manufacturer] {
+    for (gap, gap_path) in [below, above, stretched, stretched_down, of_another_manufacturer] {
         world.assert_refused(3, &Witness { gap, gap_path, ..witness.clone() });
     }
 }
@@ -125,6 +150,23 @@ pub fn an_old_challenge_that_the_board_passes_off_as_new(world: &World) {
     let statement = Arc::new(Statement::new(world.fleet(), replayed, "").unwrap());
     let witness = Witness { opening: statement.opening().clone(), ..world.witness("a", 1) };
     assert_invalid(world.forge(&statement, &witness), "does not hold");
+}
+
+pub fn a_leaf_of_a_later_branch_opens(world: &World) {
+    let (a, signer) = (world.credential("a"), world.folder.manufacturer(1).unwrap());
+    let credential = signer.issue(a.claims.device, 2, a.claims.tag_key_commitment, &signer.window(1..200), |_| [5; 32]);
+    let window = Some(std::time::Duration::from_secs(200 * 24 * 3600));
+    let release = world.folder.publication(window).unwrap().release(world.fleet(), 150).unwrap();
+    let statement = Arc::new(Statement::new(world.fleet(), release.round, "").unwrap());
+    let assemble = |credential| {
+        Witness::assemble(&statement, &release.revocations, credential, world.device("a").tag_key(), |_| {
+            Ok([5; 32].into())
+        })
+    };
+    assert_eq!(world.forge(&statement, &assemble(&credential).unwrap()).unwrap().devices(), 1);
+    let mut damaged = credential.clone();
+    damaged.branches[0][0] ^= 1;
+    assert!(assemble(&damaged).err().unwrap().to_string().contains("not the one that its manufacturer signed"));
 }
 
 pub fn todays_challenge_with_an_old_policy(world: &World) {

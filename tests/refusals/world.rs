@@ -93,6 +93,10 @@ impl World {
         GapTree::new(self.backend(), &round.policy().terms().manufacturers(), &revocations)
     }
 
+    pub fn path(&self, name: &str) -> std::path::PathBuf {
+        self.root.path().join(name)
+    }
+
     pub fn device(&self, name: &str) -> DeviceFolder {
         DeviceFolder::open(&self.root.path().join(name)).unwrap()
     }
