@@ -1,10 +1,12 @@
 //! Prints Shoal's figures beside their baselines and limits, from one run. `scripts/bench` builds and runs it.
 
+mod backends;
 mod command;
 mod enrolment;
 mod epid;
 mod figure;
 mod groth16;
+mod load;
 mod proving;
 mod reflow;
 mod simulator;
@@ -20,7 +22,7 @@ use crate::command::Shoal;
 use crate::table::Table;
 use crate::yardstick::Yardstick;
 
-const SECTIONS: [&str; 5] = ["proving", "swarm", "schemes", "enrolment", "simulator"];
+const SECTIONS: [&str; 7] = ["proving", "swarm", "backends", "schemes", "load", "enrolment", "simulator"];
 
 fn main() -> Result<ExitCode> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -36,6 +38,8 @@ fn main() -> Result<ExitCode> {
             "swarm" => tokio::runtime::Runtime::new()?.block_on(swarm::run(&shoal, &mut table))?,
             "schemes" => table.timings([groth16::timings(), epid::timings(), reflow::timings()].into_iter().flatten()),
             "enrolment" => enrolment::run(&shoal, &mut table)?,
+            "backends" => table.timings(backends::timings(&shoal.0)?),
+            "load" => println!("{}", tokio::runtime::Runtime::new()?.block_on(load::run(&shoal.0))?),
             _ => simulator::run(&shoal, &mut table)?,
         }
     }
