@@ -2,17 +2,16 @@
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::Result;
 use serde_json::json;
+use shoal_attest::component::conformance;
 use shoal_attest::component::tpm::{DEFAULT_TPM, PCR_COUNT, Pcrs};
-use shoal_attest::component::{Server, conformance};
 use shoal_attest::credential::Credential;
 use shoal_attest::folder::DeviceFolder;
 use shoal_attest::parcel::{self, Parcel};
 use shoal_attest::{Error, Fleet, files};
-use shoal_tpm::{Tpm, TpmComponent};
+use shoal_tpm::Tpm;
 
 use crate::output::{Report, count, progress};
 
@@ -44,12 +43,6 @@ pub enum Command {
         pcr: Vec<u8>,
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
-    },
-    /// Run the TPM trusted component
-    Component {
-        /// The file component/tpm.toml in the device's folder
-        #[arg(long, value_name = "FILE")]
-        config: PathBuf,
     },
     /// Check that a running trusted component keeps to the plugin interface
     Check {
@@ -96,7 +89,6 @@ pub fn run(command: Command) -> Result<Report> {
             let text = format!("Wrote {}: {}.", out.display(), count(values.len(), "PCR value"));
             Ok(Report::new(text, json!({ "pcrs": Vec::from_iter(values.keys()) })))
         }
-        Command::Component { config } => run_component(TpmComponent::open(&config)?),
         Command::Check { socket, firmware_version, timeout } => {
             let rules = conformance::check(&socket, firmware_version, timeout)?;
             Ok(Report::new(rules.iter().map(|rule| format!("ok  {rule}\n")).collect(), json!({ "rules": rules })))
@@ -136,16 +128,4 @@ fn credentials_report(deed: &str, fleet: &Fleet, credentials: &[Credential]) -> 
         list.push(json!({ "firmware_version": version, "first_round": first, "last_round": last, "until": until }));
     }
     Report::new(text, json!({ "credentials": list }))
-}
-
-fn run_component(mut component: TpmComponent) -> Result<Report> {
-    let socket = component.socket().to_owned();
-    crate::block_on(async move {
-        let (stop, server) = (crate::daemons::stop_signal()?, Server::bind(&socket)?);
-        tracing::info!("the TPM component listens at {}", socket.display());
-        thread::spawn(move || server.serve(&mut component));
-        stop.await;
-        fs::remove_file(&socket).ok();
-        Ok(Report::new("The trusted component has stopped.".to_owned(), json!({ "stopped": "component" })))
-    })
 }

@@ -25,7 +25,7 @@ impl Report {
     pub fn verdict(verdict: Verdict, reason: &str) -> Self {
         let exit_code = match verdict {
             Verdict::Valid => 0,
-            Verdict::Malformed | Verdict::Unspecified => 2,
+            Verdict::Malformed | Verdict::Error | Verdict::Unspecified => 2,
             Verdict::Unauthenticated => 3,
             _ => 1,
         };
@@ -54,10 +54,7 @@ impl Report {
         let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
         causes.dedup();
         let reason = causes.join(": ");
-        let report = match verdict_on(error) {
-            Some(verdict) => Self::verdict(verdict, &reason),
-            None => Self::verdict(Verdict::Unspecified, &reason).with(json!({ "verdict": "error" })),
-        };
+        let report = Self::verdict(verdict_on(error).unwrap_or(Verdict::Error), &reason);
         Self { text: format!("error: {reason}"), is_error: true, ..report }
     }
 

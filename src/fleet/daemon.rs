@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 use shoal_attest::folder::ConfigFile;
 use shoal_node::Address;
-use shoal_node::config::{Config, Kind, Strategy};
+use shoal_node::config::{Config, Http, Kind, Strategy};
 
 use crate::output::Report;
 
@@ -30,6 +30,9 @@ pub struct DaemonArgs {
     /// Where to serve gRPC [default: 127.0.0.1:7410 for a verifier, and else any free port on loopback]
     #[arg(long, value_name = "IP:PORT")]
     rpc: Option<SocketAddr>,
+    /// Where to serve the status page and the metrics [default: any free port on loopback for a verifier]
+    #[arg(long, value_name = "IP:PORT")]
+    http: Option<SocketAddr>,
     #[arg(long, value_enum, default_value_t)]
     strategy: StrategyArg,
     /// The verifier context that the swarm attests under
@@ -67,6 +70,7 @@ impl DaemonArgs {
         }
         let default_rpc = if kind == Kind::Verifier { VERIFIER_RPC.parse()? } else { config.rpc.listen };
         config.rpc.listen = self.rpc.unwrap_or(default_rpc);
+        config.http = self.http.map(|listen| Http { listen }).or(config.http);
         (config.swarm.strategy, config.swarm.context) = (self.strategy.into(), self.context.clone());
         adjust(&mut config);
         Ok(config.to_file(kind)?)

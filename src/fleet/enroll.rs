@@ -157,10 +157,9 @@ fn enroll_one(folder: &FleetFolder, order: Order) -> Result<Report> {
     let (orders, name, out) = (std::slice::from_ref(&order), &order.enrolment.name, &order.out);
     let rounds = folder.enroll_all(orders, &|_, _| ())?.remove(0)?.into_new(name)?.rounds;
     warn_of_old_firmware(folder, orders)?;
-    let (command, config) =
-        if order.tpm.is_some() { ("device component", tpm::CONFIG_FILE) } else { ("component", software::CONFIG_FILE) };
+    let config = if order.tpm.is_some() { tpm::CONFIG_FILE } else { software::CONFIG_FILE };
     let report = folder_report(Kind::Node, out)
-        .and_line(format!("    shoal {command} --config {}", out.join(config).display()))
+        .and_line(format!("    shoal component --config {}", out.join(config).display()))
         .with(json!({ "name": name }));
     if order.blind {
         return Ok(report.and_line("First run `shoal device request` on the device, and `shoal fleet answer` here."));

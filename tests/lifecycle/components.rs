@@ -128,7 +128,7 @@ async fn the_tpm_component_conforms() {
     let _tpm = boot(&site, "tpm").await;
     enroll_with_tpm(&site, "tpm");
     let tamper = || extend(&mut UnixStream::connect(site.path("tpm")).unwrap(), 7);
-    conforms(&site, "device component --config a/component/tpm.toml", tamper).await;
+    conforms(&site, "component --config a/component/tpm.toml", tamper).await;
 }
 
 #[tokio::test]

@@ -19,9 +19,9 @@ use crate::files::{self, Access};
 use crate::{Error, Result};
 
 /// Writes the config of a component that `shoal COMMAND` runs.
-fn write_config(path: &Path, command: &str, config: &impl serde::Serialize) -> Result<()> {
+fn write_config(path: &Path, config: &impl serde::Serialize) -> Result<()> {
     let settings = toml::to_string(config).map_err(|cause| Error::usage(format!("a device path: {cause}")))?;
-    let text = format!("# Run with `shoal {command} --config FILE`. Relative paths start here.\n{settings}");
+    let text = format!("# Run with `shoal component --config FILE`. Relative paths start here.\n{settings}");
     files::create_folder(files::parent(path))?;
     files::create(path, text.as_bytes(), Access::Owner)
 }

@@ -64,7 +64,7 @@ impl SoftwareComponent {
             key: "device.key".into(),
             measure: measured_paths.to_vec(),
         };
-        super::write_config(&config_path, "component", &config)?;
+        super::write_config(&config_path, &config)?;
         let key = proto::Key { secret: device_key.expose().into() };
         format::create(&files::parent(&config_path).join(config.key), &key)
     }

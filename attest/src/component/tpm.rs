@@ -118,7 +118,7 @@ impl Config {
     pub(crate) fn install(device_folder: &Path, tpm: &Path) -> Result<()> {
         let [socket, keys] = [SOCKET_FILE, CREDENTIALS].map(|name| Path::new("..").join(name));
         let config = Self { format: format::VERSION, socket, tpm: tpm.to_owned(), keys };
-        super::write_config(&device_folder.join(CONFIG_FILE), "device component", &config)
+        super::write_config(&device_folder.join(CONFIG_FILE), &config)
     }
 }
 
