@@ -30,9 +30,13 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn read_head(path: &Path, length: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(length as u64).read_to_end(&mut bytes)).map_err(Error::io(path))?;
-    Ok(bytes)
+    let read = || {
+        let file = File::open(path)?;
+        // A buffer that never grows leaves no stray copy of a secret behind.
+        let mut bytes = Vec::with_capacity(file.metadata()?.len().min(length as u64) as usize + 1);
+        file.take(length as u64).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().map_err(Error::io(path))
 }
 
 /// Reads a TOML file whose `format` key must be this release's version.

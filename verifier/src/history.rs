@@ -45,9 +45,9 @@ impl Entry {
         Summary { round: self.facts.round, devices: self.facts.devices, received: self.received }
     }
 
-    /// More devices are better, then fewer proofs, then a settled result.
+    /// A newer policy is better, then more devices, then fewer proofs, then a settled result.
     fn rank(&self) -> impl Ord + use<> {
-        (self.facts.devices, std::cmp::Reverse(self.bundle.parts.len()), self.settled)
+        (self.facts.policy, self.facts.devices, std::cmp::Reverse(self.bundle.parts.len()), self.settled)
     }
 }
 
