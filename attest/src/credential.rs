@@ -43,7 +43,7 @@ impl DeviceId {
         Ok(Self { manufacturer, serial })
     }
 
-    pub(crate) fn to_proto(&self) -> proto::DeviceId {
+    pub(crate) fn to_proto(self) -> proto::DeviceId {
         proto::DeviceId { manufacturer: self.manufacturer, serial: self.serial }
     }
 

@@ -48,7 +48,7 @@ impl Revocations {
 
     pub fn to_proto(&self) -> proto::Revocations {
         proto::Revocations {
-            devices: self.devices.iter().map(DeviceId::to_proto).collect(),
+            devices: self.devices.iter().copied().map(DeviceId::to_proto).collect(),
             evicted_keys: self.evicted_keys.iter().map(Vec::from).collect(),
         }
     }

@@ -16,7 +16,7 @@ use crate::schemes::{Command, finding_report};
 #[derive(clap::Subcommand)]
 pub enum Call {
     #[command(flatten)]
-    Verify(Command<There>),
+    Verify(Box<Command<There>>),
     /// List the server's trust anchors
     Anchors,
     /// Have the server read its trust anchors again

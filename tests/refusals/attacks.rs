@@ -9,7 +9,7 @@ use shoal_attest::revocation::Gap;
 use shoal_attest::round::Round;
 use shoal_attest::statement::{ContextOpening, Statement};
 use shoal_attest::witness::Witness;
-use shoal_attest::{Secret, format};
+use shoal_attest::{Secret, Tag, format};
 use shoal_proto::store::v1 as proto;
 use shoal_verifier::Verdict;
 use shoal_verifier::appraisal::{Demands, appraise};
@@ -241,7 +241,7 @@ pub fn one_device_counted_twice(world: &World) {
 pub fn a_tag_added_changed_or_removed(world: &World) {
     let bundle = world.attestation("a", 3).merge(&world.attestation("b", 3)).unwrap();
     let stranger = bundle.statement().tags([&Secret::random()])[0];
-    let changes: [fn(&mut Vec<[u8; 32]>, [u8; 32]); 4] = [
+    let changes: [fn(&mut Vec<Tag>, Tag); 4] = [
         |tags, stranger| tags.push(stranger),
         |tags, stranger| tags[0] = stranger,
         |tags, _| tags.truncate(tags.len() - 1),
