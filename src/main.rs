@@ -20,6 +20,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use shoal_node::config::Kind;
 use tracing_subscriber::EnvFilter;
 
@@ -120,6 +121,8 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    // A core dump of this process, or of a prover that it starts, would put keys on disk.
+    setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).expect("a limit can always be lowered");
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) if usage.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {

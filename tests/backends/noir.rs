@@ -126,7 +126,10 @@ fn a_changed_proof_is_the_senders_fault() {
         proof[32 * word + [31, 16, 1][word % 3]] ^= 1;
         proof
     });
-    let others = [vec![0; proof.len()], vec![0xff; proof.len()], proof[32..].into(), vec![]];
+    // The largest high limb of a commitment's x that is in range, which puts x past the base field's order.
+    let mut unreduced = proof.clone();
+    unreduced[32 * 9..32 * 10].copy_from_slice(&[[0; 16], ((1u128 << 118) - 1).to_be_bytes()].concat());
+    let others = [unreduced, vec![0; proof.len()], vec![0xff; proof.len()], proof[32..].into(), vec![]];
     for (index, proof) in flipped.chain(others).enumerate() {
         let outcome = fleet.backend().verify(bundle.statement().context(), &Part { proof, tags: tags.clone() });
         assert!(matches!(outcome, Err(Error::Invalid(_) | Error::Malformed(_))), "change {index}: {outcome:?}");

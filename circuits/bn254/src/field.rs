@@ -5,6 +5,8 @@ use std::hint::select_unpredictable;
 use ark_bn254::Fq2;
 pub use ark_bn254::Fr;
 use ark_ff::{BigInt, BigInteger, Fp256, MontBackend, MontConfig, PrimeField};
+use rand::TryRng;
+use rand::rngs::SysRng;
 use shoal_attest::{Digest, Error, Result, Tag};
 use zeroize::Zeroizing;
 
@@ -36,9 +38,11 @@ pub fn halves(integer: BigInt<4>) -> [u128; 2] {
     [0, 2].map(|limb| u128::from(integer.0[limb + 1]) << 64 | u128::from(integer.0[limb]))
 }
 
-/// From 512 fresh bits, which leaves no usable bias.
+/// From 512 bits, which leaves no usable bias. They come from the system, since a generator's state could give them again.
 pub fn random<F: PrimeField>() -> Zeroizing<F> {
-    Zeroizing::new(F::from_le_bytes_mod_order(&*Zeroizing::new(rand::random::<[u8; 64]>())))
+    let mut bytes = Zeroizing::new([0; 64]);
+    SysRng.try_fill_bytes(&mut *bytes).expect("the system has a source of randomness");
+    Zeroizing::new(F::from_le_bytes_mod_order(&*bytes))
 }
 
 fn to_integer(bytes: &[u8; 32]) -> BigInt<4> {

@@ -1,6 +1,8 @@
 //! Requests to `bb msgpack run`. They go through a pipe, so that no witness is ever in a file.
 
+use std::fs::Permissions;
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -138,7 +140,7 @@ impl Reply {
 
     /// `bb` reports some bad proofs as errors. Any other error, such as a lack of memory, is no fault of the proof.
     pub fn verdict(&self) -> Result<bool> {
-        const FLAWS_OF_A_PROOF: [&str; 3] = ["not on the curve", "bad proof serde", "pairing points"];
+        const FLAWS_OF_A_PROOF: [&str; 4] = ["not on the curve", "Non-canonical", "bad proof serde", "pairing points"];
         let is_flaw = |message: &str| FLAWS_OF_A_PROOF.iter().any(|flaw| message.contains(flaw));
         match self.0["verified"].as_bool() {
             Some(is_valid) => Ok(is_valid),
@@ -149,8 +151,9 @@ impl Reply {
 
     fn failure(&self) -> Error {
         let message = self.0["message"].as_str().unwrap_or("an answer of the wrong form");
-        // A failed assertion quotes its values in hexadecimal, and they could be the witness's.
-        let words: Vec<_> = message.split_whitespace().filter(|word| !word.contains("0x")).collect();
+        // A failed assertion quotes its values, and they could be the witness's.
+        let words: Vec<_> =
+            message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit())).collect();
         Error::Prover(format!("bb gave {:.300}", words.join(" ")))
     }
 }
@@ -165,7 +168,7 @@ pub fn call(
     let program = command.get_program().to_owned();
     let run = || {
         // `bb` locks a file beside the points, so each process gets a folder that it can write to.
-        let folder = tempfile::tempdir()?;
+        let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
         place_points(&folder.path().join(POINTS_FILE))?;
         // Its own variables could make it swap the witness to disk, and its log can quote requests.
         command.args(["msgpack", "run"]).env_clear().env("CRS_PATH", folder.path());

@@ -36,7 +36,7 @@ pub struct Noir {
 impl Noir {
     /// For a new fleet, which can merge if the toolchain is set up for that.
     pub fn set_up(toolchain: Toolchain) -> Result<Self> {
-        let merge_key = toolchain.merge_key()?;
+        let merge_key = toolchain.checked_merge_key()?;
         if merge_key.is_none() {
             tracing::info!(
                 "this fleet will not merge proofs; for one that does, first run `shoal backend setup --for merge`"

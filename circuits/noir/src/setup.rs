@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use shoal_attest::files::{self, Access};
 use shoal_attest::{Error, Result};
 
+use crate::barretenberg::Key;
 use crate::circuits::{ATTESTATION, ATTESTATION_KEY, MERGE};
 use crate::reference::{self, POINT_BYTES};
 use crate::toolchain::{MAX_PROGRAM_BYTES, Toolchain, VERSION, has_digest, pinned_build};
@@ -73,12 +74,27 @@ impl Toolchain {
         Ok(())
     }
 
+    /// The merge key for a new fleet to pin. A false one would let anyone forge its bundles, so the stored key is taken
+    /// only if the points are the real ones and give that key again.
+    pub(crate) fn checked_merge_key(&self) -> Result<Option<Key>> {
+        let Some(key) = self.merge_key()? else { return Ok(None) };
+        self.check_points(MERGE.points)?;
+        let stored = self.fetch_points(&PointsSource::File(self.points_path()), MERGE.points * POINT_BYTES)?;
+        reference::check(stored.as_chunks().0)?;
+        if self.derive_key(&MERGE)?.encode() != key.encode() {
+            let path = self.merge_key_path();
+            return Err(Error::usage(format!("{} was altered: run `shoal backend setup --for merge`", path.display())));
+        }
+        Ok(Some(key))
+    }
+
     /// At most the first `length` bytes: the whole ceremony has gigabytes.
     fn fetch_points(&self, source: &PointsSource, length: usize) -> Result<Vec<u8>> {
-        let staging = self.staging()?;
+        let staging;
         let path = match source {
             PointsSource::File(path) => path.clone(),
             PointsSource::Url(url) => {
+                staging = self.staging()?;
                 let mut curl = Command::new("curl");
                 curl.args(["--fail", "--silent", "--show-error", "--location", "--output", "points"]);
                 curl.args(["--connect-timeout", "30", "--speed-time", "60", "--max-filesize", &length.to_string()]);
@@ -108,4 +124,18 @@ fn run(command: &mut Command, folder: &Path) -> Result<()> {
         Err(cause) => cause.to_string(),
     };
     Err(Error::usage(format!("the download with {name} failed ({reason}); --bb and --points take local files")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_merge_key_without_the_points_that_give_it_is_not_pinned() {
+        let folder = tempfile::tempdir().unwrap();
+        let toolchain = Toolchain::at(folder.path()).unwrap();
+        assert!(toolchain.checked_merge_key().unwrap().is_none());
+        fs::write(toolchain.merge_key_path(), ATTESTATION_KEY).unwrap();
+        assert!(toolchain.checked_merge_key().err().unwrap().to_string().contains("reference points"));
+    }
 }
