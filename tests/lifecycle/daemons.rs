@@ -234,18 +234,26 @@ async fn the_swarm_recovers_from_a_stolen_board() {
     let (folder, site) = (swarm.site.folder(), &swarm.site);
     let (mut network, link, thief) = link_as(site, "stolen", &swarm.board).await;
     let future = site.release(10_000).round;
-    assert!(link.send(Body::Round(future.signed().clone())));
     assert!(link.send(Body::Notice(Notice::sign(folder.fleet(), &thief, u64::MAX, &[]).unwrap().signed().clone())));
-    eventually("the verifier is misled", async || {
-        (swarm.verifier.status().await.unwrap().round == 10_000).then_some(())
-    })
-    .await;
+    assert!(link.send(Body::Round(future.signed().clone())));
+    let is_closed = |event| matches!(event, Some(Event::Down { reason, .. }) if reason.contains("round 10000"));
+    let closed = tokio::time::timeout(PATIENCE, async { while !is_closed(network.events.recv().await) {} });
+    closed.await.expect("a board has a clock, and refuses the round");
+    assert!(swarm.board.status().await.unwrap().round < 1000);
+
+    // A device has no clock. This one has no component either, so it proves nothing.
+    site.enroll("fleet", "a", &format!("--light --rounds 1 {LISTEN} {}", swarm.board_flag()));
+    let mut node = Daemon::start(SHOAL.as_ref(), Kind::Node, &site.path("a")).unwrap();
+    let (to_the_device, link, _) = link_as(site, "stolen", &node).await;
+    assert!(link.send(Body::Round(future.signed().clone())));
+    eventually("the device is misled", async || (node.status().await.unwrap().round == 10_000).then_some(())).await;
+    drop(to_the_device);
 
     site.ok("fleet evict fleet --name stolen");
     let publish = format!("fleet publish fleet {}", swarm.board_flag());
     site.ok(&publish);
-    eventually("the verifier is back in the present", async || {
-        let status = swarm.verifier.status().await.unwrap();
+    eventually("the device is back in the present", async || {
+        let status = node.status().await.unwrap();
         (status.policy == 2 && status.round < 1000).then_some(())
     })
     .await;
@@ -255,9 +263,7 @@ async fn the_swarm_recovers_from_a_stolen_board() {
     let stolen = Daemon::start(SHOAL.as_ref(), Kind::Board, &site.path("stolen")).unwrap();
     site.run(&format!("fleet publish fleet --board {}", stolen.addresses.listen[0])).refused(2, "error", "evicted");
 
-    // Parcels flow again, despite the date on the thief's notice. The device has no component, so it proves nothing.
-    site.enroll("fleet", "a", &format!("--light --rounds 1 {}", swarm.board_flag()));
-    let mut node = Daemon::start(SHOAL.as_ref(), Kind::Node, &site.path("a")).unwrap();
+    // Parcels flow again, despite the date on the thief's notice.
     site.ok("fleet renew fleet --all --rounds 4000 --out parcels");
     site.ok(&format!("{publish} --parcels parcels"));
     eventually("the renewal arrives", async || (node.status().await.unwrap().last_covered_round >= 4000).then_some(()))
