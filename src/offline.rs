@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::json;
+use shoal_attest::backend::Work;
 use shoal_attest::bundle::Bundle;
 use shoal_attest::component::software::CONFIG_FILE;
 use shoal_attest::component::{self, Component, Server, tpm};
@@ -50,6 +51,7 @@ pub fn attest(args: AttestArgs) -> Result<Report> {
     let context = args.context.as_ref().unwrap_or(&config.swarm.context);
     let statement = Arc::new(Statement::new(&fleet, release.round, context)?);
 
+    load_circuits_meanwhile(&fleet, Work { attest: true, merge: false });
     let (mut socket, timeout) = (config.device().component_socket, config.device().component_timeout);
     let tpm_config = config.folder.join(tpm::CONFIG_FILE);
     let witness = if Server::is_running(&socket) || !tpm_config.exists() {
@@ -79,6 +81,7 @@ fn start_component(device: &Path, socket: &mut PathBuf) -> Result<(Process, temp
 
 pub fn aggregate(args: AggregateArgs) -> Result<Report> {
     let fleet = shoal_circuits::open_fleet(&args.fleet)?;
+    load_circuits_meanwhile(&fleet, Work { attest: false, merge: args.bundles.len() > 1 });
     let bundles = args.bundles.iter().map(|path| Bundle::read(&fleet, path)).collect::<Result<Vec<_>, _>>()?;
     let joined = Bundle::join(&bundles)?;
     let (mut done, total) = (0, joined.parts().len() - 1);
@@ -89,6 +92,12 @@ pub fn aggregate(args: AggregateArgs) -> Result<Report> {
         }
     })?;
     write(&merged, &args.out)
+}
+
+/// Gives a second core something to do while the input is checked. A failure here comes up again at the first proof.
+fn load_circuits_meanwhile(fleet: &Fleet, work: Work) {
+    let fleet = fleet.clone();
+    std::thread::spawn(move || fleet.backend().prepare(work));
 }
 
 fn write(bundle: &Bundle, out: &Path) -> Result<Report> {

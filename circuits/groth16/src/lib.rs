@@ -10,7 +10,7 @@ mod proving;
 mod system;
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use ark_serialize::CanonicalDeserialize;
 use shoal_attest::backend::{Backend, BackendKind, Part, Work};
@@ -35,6 +35,8 @@ pub struct Groth16 {
     verifier: VerifyingKey,
     source: Source,
     proving_key: OnceLock<ProvingKey>,
+    /// Held while the key is read, so that two threads do not both do that.
+    loading: Mutex<()>,
     prover: Prover,
 }
 
@@ -58,7 +60,14 @@ impl Groth16 {
 
     fn new(pinned: PinnedKey, source: Source) -> Result<Self> {
         let verifier = VerifyingKey::from_bytes(&pinned.for_export().to_bytes(LAYOUT)).map_err(refusal)?;
-        Ok(Self { pinned, verifier, source, proving_key: OnceLock::new(), prover: Prover::Honest })
+        Ok(Self {
+            pinned,
+            verifier,
+            source,
+            proving_key: OnceLock::new(),
+            loading: Mutex::default(),
+            prover: Prover::Honest,
+        })
     }
 
     fn proving_key_bytes(&self) -> Result<Vec<u8>> {
@@ -75,6 +84,7 @@ impl Groth16 {
     }
 
     fn proving_key(&self) -> Result<&ProvingKey> {
+        let _turn = self.loading.lock();
         if let Some(key) = self.proving_key.get() {
             return Ok(key);
         }
