@@ -51,8 +51,16 @@ impl Shoal {
 
 /// The most memory that a running process has had resident.
 pub fn peak_megabytes(process: u32) -> Result<f64> {
+    megabytes(process, "VmHWM:")
+}
+
+pub fn resident_megabytes(process: u32) -> Result<f64> {
+    megabytes(process, "VmRSS:")
+}
+
+fn megabytes(process: u32, key: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the process has ended")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(key)).context("the process has ended")?;
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
 }
 

@@ -2,8 +2,6 @@
 //!
 //! The load comes from this process, on the same cores, and goes only to a verifier that it starts on loopback.
 
-use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -19,14 +17,15 @@ use shoal_verifier::schemes::Prepared;
 use tokio::task::JoinSet;
 use tonic::Code;
 
+use crate::command::{Shoal, resident_megabytes};
+use crate::table::{Limit, Table};
+
 /// Bare cores, peak and overload take turns, so that a change in the machine's speed falls on all three.
 const TURNS: usize = 4;
 const PHASE: Duration = Duration::from_secs(2);
 const MAX_CALLS_PER_PHASE: u64 = 50_000;
 const CONNECTIONS: usize = 4;
 const CALLERS_PER_CORE: usize = 8;
-/// What `/proc` counts CPU time in.
-const TICKS_PER_SECOND: f64 = 100.0;
 
 const SETUP: [&str; 9] = [
     "fleet init fleet",
@@ -52,21 +51,18 @@ struct Tally {
     served: u64,
     shed: u64,
     seconds: f64,
-    /// Of this process and the verifier together.
-    cpu_seconds: f64,
 }
 
-/// A Markdown table, with a row for each kind of item.
-pub async fn run(shoal_executable: &Path) -> Result<String> {
+/// The callers share the cores with the verifier, so run them on one thread, which costs it least.
+pub async fn run(shoal: &Shoal, table: &mut Table) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (folder, program) = (folder.path(), shoal_executable.canonicalize()?);
+    let folder = folder.path();
     fs::write(folder.join("message"), "a message")?;
     fs::write(folder.join(Kind::Verifier.config_file()), CONFIG)?;
     for line in SETUP {
-        let output = Command::new(&program).current_dir(folder).args(line.split(' ')).output()?;
-        ensure!(output.status.success(), "shoal {line}: {}", String::from_utf8_lossy(&output.stderr));
+        shoal.run(folder, line)?;
     }
-    let daemon = Daemon::start(&program, Kind::Verifier, folder)?;
+    let daemon = Daemon::start(&shoal.0, Kind::Verifier, folder)?;
 
     let read = |name: &str| fs::read(folder.join(name));
     let fleet = shoal_circuits::open_fleet(&folder.join("keys/fleet.pub"))?;
@@ -78,19 +74,19 @@ pub async fn run(shoal_executable: &Path) -> Result<String> {
     };
     let signed = Evidence::Epid(EpidEvidence { signature: read("signature")?, message: read("message")? });
 
-    let mut table =
-        "| item | in process, /s | peak, /s | of in process (at least 80%) | by CPU time | offered, /s | served, /s \
-                     | of peak (at least 80%) | by CPU time | shed | MiB after each overload |\n"
-            .to_owned()
-            + &"|---".repeat(11)
-            + "|\n";
-    for (name, work) in [("bundle", Work::Bundle(read("bundle")?)), ("EPID signature", Work::Epid(signed))] {
-        table += &format!("| {name} | {} |\n", measure(&daemon, Arc::new(work), &in_process).await?);
+    for (name, work) in [("bundles", Work::Bundle(read("bundle")?)), ("EPID signatures", Work::Epid(signed))] {
+        measure(&daemon, name, Arc::new(work), &in_process, table).await?;
     }
-    Ok(table)
+    Ok(())
 }
 
-async fn measure(daemon: &Daemon, work: Arc<Work>, in_process: &(impl Fn(&Work) -> Verdict + Sync)) -> Result<String> {
+async fn measure(
+    daemon: &Daemon,
+    name: &str,
+    work: Arc<Work>,
+    in_process: &(impl Fn(&Work) -> Verdict + Sync),
+    table: &mut Table,
+) -> Result<()> {
     let (cores, server) = (thread::available_parallelism()?.get(), daemon.process.id());
     let mut connections = Vec::new();
     for _ in 0..CONNECTIONS {
@@ -100,26 +96,42 @@ async fn measure(daemon: &Daemon, work: Arc<Work>, in_process: &(impl Fn(&Work) 
 
     let ([mut bare, mut peak, mut overload], mut memory) = ([Tally::default(); 3], Vec::new());
     for _ in 0..TURNS {
-        bare.add(server, async { Ok((on_bare_cores(cores, || in_process(&work)), 0)) }).await?;
-        peak.add(server, back_to_back(&connections, &work, cores * CALLERS_PER_CORE)).await?;
-        overload.add(server, at_rate(&connections, &work, 2.0 * peak.rate())).await?;
-        memory.push(format!("{:.0}", resident_mib(server)?));
+        bare.add(async { Ok((on_bare_cores(cores, || in_process(&work)), 0)) }).await?;
+        peak.add(back_to_back(&connections, &work, cores * CALLERS_PER_CORE)).await?;
+        overload.add(at_rate(&connections, &work, 2.0 * peak.rate())).await?;
+        memory.push(resident_megabytes(server)?);
     }
-    let offered = (overload.served + overload.shed) as f64;
-    let shares = |part: &Tally, whole: &Tally| {
-        format!("{:.0}% | {:.0}%", 100.0 * part.rate() / whole.rate(), 100.0 * part.cpu_rate() / whole.cpu_rate())
-    };
-    Ok(format!(
-        "{:.0} | {:.0} | {} | {:.0} | {:.0} | {} | {:.0}% | {}",
-        bare.rate(),
+    let percent = |part: f64, whole: f64| 100.0 * part / whole;
+    table.row(
+        &format!("{name}: peak by RPC, beside the rate in process"),
         peak.rate(),
-        shares(&peak, &bare),
-        offered / (PHASE.as_secs_f64() * TURNS as f64),
-        overload.rate(),
-        shares(&overload, &peak),
-        100.0 * overload.shed as f64 / offered,
-        memory.join(", ")
-    ))
+        "/s",
+        Some(bare.rate()),
+        Limit::None,
+    );
+    table.row("  of the rate in process", percent(peak.rate(), bare.rate()), "%", None, Limit::AtLeast(80.0));
+    table.row(
+        "  served at twice that load, of the peak",
+        percent(overload.rate(), peak.rate()),
+        "%",
+        None,
+        Limit::AtLeast(80.0),
+    );
+    table.row(
+        "  shed",
+        percent(overload.shed as f64, (overload.served + overload.shed) as f64),
+        "%",
+        None,
+        Limit::None,
+    );
+    table.row(
+        "  memory after the last overload, beside the first",
+        memory[TURNS - 1],
+        "MB",
+        Some(memory[0]),
+        Limit::None,
+    );
+    Ok(())
 }
 
 fn on_bare_cores(cores: usize, verify: impl Fn() -> Verdict + Sync) -> u64 {
@@ -186,35 +198,16 @@ async fn call(connection: &Connection, work: &Work) -> Result<bool> {
 }
 
 impl Tally {
-    async fn add(&mut self, server: u32, phase: impl Future<Output = Result<(u64, u64)>>) -> Result<()> {
-        let cpu_clock = || anyhow::Ok(cpu_seconds(server)? + cpu_seconds(std::process::id())?);
-        let (started, cpu_before) = (Instant::now(), cpu_clock()?);
+    async fn add(&mut self, phase: impl Future<Output = Result<(u64, u64)>>) -> Result<()> {
+        let started = Instant::now();
         let (served, shed) = phase.await?;
         self.served += served;
         self.shed += shed;
         self.seconds += started.elapsed().as_secs_f64();
-        self.cpu_seconds += cpu_clock()? - cpu_before;
         Ok(())
     }
 
     fn rate(&self) -> f64 {
         self.served as f64 / self.seconds
     }
-
-    /// Other programs on the machine disturb this far less than they do the rate.
-    fn cpu_rate(&self) -> f64 {
-        self.served as f64 / self.cpu_seconds
-    }
-}
-
-fn cpu_seconds(process: u32) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
-    let user_and_system = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-    Ok(user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
-}
-
-fn resident_mib(process: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
-    Ok(kib.context("the verifier has ended")?.parse::<f64>()? / 1024.0)
 }

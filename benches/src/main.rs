@@ -6,6 +6,7 @@ mod enrolment;
 mod epid;
 mod figure;
 mod groth16;
+mod history;
 mod load;
 mod proving;
 mod reflow;
@@ -22,12 +23,13 @@ use crate::command::Shoal;
 use crate::table::Table;
 use crate::yardstick::Yardstick;
 
-const SECTIONS: [&str; 7] = ["proving", "swarm", "backends", "schemes", "load", "enrolment", "simulator"];
+const SECTIONS: [&str; 8] = ["proving", "swarm", "backends", "schemes", "load", "history", "enrolment", "simulator"];
 
 fn main() -> Result<ExitCode> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
     ensure!(chosen.iter().all(|name| SECTIONS.contains(&name.as_str())), "the sections are {}", SECTIONS.join(", "));
     let (shoal, yardstick) = (Shoal::beside_this_program()?, Yardstick::build()?);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut table = Table::new(yardstick.measure()?);
     println!("{} cores, {:?} lanes", std::thread::available_parallelism()?, shoal_prover::Lanes::selected()?);
 
@@ -35,11 +37,12 @@ fn main() -> Result<ExitCode> {
         table.begin(section);
         match section {
             "proving" => proving::run(&shoal, &yardstick, &mut table)?,
-            "swarm" => tokio::runtime::Runtime::new()?.block_on(swarm::run(&shoal, &mut table))?,
+            "swarm" => runtime.block_on(swarm::run(&shoal, &mut table))?,
             "schemes" => table.timings([groth16::timings(), epid::timings(), reflow::timings()].into_iter().flatten()),
             "enrolment" => enrolment::run(&shoal, &mut table)?,
             "backends" => table.timings(backends::timings(&shoal.0)?),
-            "load" => println!("{}", tokio::runtime::Runtime::new()?.block_on(load::run(&shoal.0))?),
+            "load" => runtime.block_on(load::run(&shoal, &mut table))?,
+            "history" => runtime.block_on(history::run(&shoal, &mut table))?,
             _ => simulator::run(&shoal, &mut table)?,
         }
     }
