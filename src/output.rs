@@ -111,6 +111,7 @@ fn verdict_on(error: &anyhow::Error) -> Option<Verdict> {
         .or_else(|| refusal::<shoal_epid::Error>(error))
         .or_else(|| refusal::<shoal_groth16::Error>(error))
         .or_else(|| refusal::<shoal_reflow::Error>(error))
+        .or_else(|| error.is::<shoal_simulator::Error>().then_some(Verdict::Malformed))
 }
 
 /// Writes a file that must not exist yet, and reports it.
