@@ -1,10 +1,13 @@
 //! `shoal reflow`: issuing credentials, and making seals and passports.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
-use shoal_attest::files::{self, Access};
+use shoal_attest::Error;
+use shoal_attest::files::Access;
 use shoal_reflow::{Collector, Document, Identities, Issuers, Keyring, Participants};
 use shoal_verifier::Refusal;
 use shoal_verifier::schemes::Scheme;
@@ -14,7 +17,7 @@ use zeroize::Zeroizing;
 use crate::output::{Report, count, progress, write_new};
 
 /// The largest file that `digest` takes.
-const MAX_DIGESTED_BYTES: usize = 1 << 30;
+const MAX_DIGESTED_BYTES: u64 = 1 << 30;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -63,9 +66,12 @@ pub enum Command {
         seal: PathBuf,
         #[arg(long, value_name = "FILE", required = true, num_args = 1..)]
         signature: Vec<PathBuf>,
-        /// The public keys of those who have yet to sign
+        /// The public keys of all who have yet to sign, and of no others
         #[arg(long, value_name = "FILE", required = true, num_args = 1..)]
         participant: Vec<PathBuf>,
+        /// Also write the keys of those who are still to sign, for the next run's --participant
+        #[arg(long, value_name = "FILE")]
+        waiting: Option<PathBuf>,
         #[command(flatten)]
         issuers: IssuerArgs,
         #[arg(long, value_name = "FILE")]
@@ -151,16 +157,20 @@ pub fn run(command: Command) -> Result<Report> {
             let (seal, credentials) = (reader.one(&seal)?, Zeroizing::new(reader.one(&credentials)?));
             publish(&files.out, files.read()?.sign(&seal, &document.read()?, &credentials, &issuers.read()?)?)
         }
-        Command::Collect { seal, signature, participant, issuers, out } => {
+        Command::Collect { seal, signature, participant, waiting, issuers, out } => {
             let (issuers, participants) = (issuers.read()?, Participants::from_files(&reader.all(&participant)?)?);
             let mut collector = Collector::new(&reader.one(&seal)?, &issuers, &participants)?;
-            for path in &signature {
-                collector.add(&reader.one(path)?).with_context(|| path.display().to_string())?;
-            }
+            (collector.add_all(&reader.all(&signature)?))
+                .map_err(|(index, cause)| anyhow::Error::new(cause).context(signature[index].display().to_string()))?;
             let complete = collector.is_complete();
             let state = if complete { "complete" } else { "not complete yet" };
             let line = format!("Added {}; the seal is {state}.", count(signature.len(), "signature"));
-            Ok(publish(&out, collector.to_json())?.and_line(line).with(json!({ "complete": complete })))
+            let report = publish(&out, collector.to_json())?;
+            if let Some(waiting) = waiting {
+                // The seal would block the next attempt.
+                publish(&waiting, collector.waiting_json()).inspect_err(|_| drop(std::fs::remove_file(&out)))?;
+            }
+            Ok(report.and_line(line).with(json!({ "complete": complete })))
         }
         Command::Passport { holder: HolderArgs { files, credentials, issuers, document }, creator, parent } => {
             let [creator] = Identities::from_files(&[reader.one(&creator)?])?.0[..] else {
@@ -180,8 +190,18 @@ pub fn run(command: Command) -> Result<Report> {
             let identity = document.read()?.identity();
             Ok(publish(&out, identity.to_json())?.with(json!({ "identity": identity.to_string() })))
         }
-        Command::Digest { file, out } => publish(&out, Document::digest_json(&files::read(&file, MAX_DIGESTED_BYTES)?)),
+        Command::Digest { file, out } => publish(&out, digest(&file)?),
     }
+}
+
+fn digest(path: &Path) -> Result<String> {
+    let mut content = File::open(path).map_err(Error::io(path))?.take(MAX_DIGESTED_BYTES + 1);
+    let document = Document::digest_json(&mut content).map_err(Error::io(path))?;
+    if content.limit() == 0 {
+        let reason = format!("the file is larger than the limit of {MAX_DIGESTED_BYTES} bytes");
+        return Err(Error::malformed(reason).in_file(path).into());
+    }
+    Ok(document)
 }
 
 impl KeyArgs {

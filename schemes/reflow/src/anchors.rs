@@ -6,7 +6,7 @@ use crate::curve::{finite_sum, first_repeat};
 use crate::encoding::{CompressedPair, Encoded, decode_all};
 use crate::error::check_limit;
 use crate::json::{Node, Shape, printable};
-use crate::{Error, Identity, MAX_LIST};
+use crate::{Error, Identity, MAX_ISSUERS, MAX_LIST};
 
 /// One or more credential issuers, who act as one.
 #[derive(Clone, Debug)]
@@ -39,6 +39,7 @@ impl Issuers {
     /// Sums every `issuer_public_key` in the files, at the top or under an owner's name, in either form.
     pub fn from_files(files: &[impl AsRef<[u8]>]) -> Result<Self, Error> {
         let found = from_each(files, "issuer", find_issuers)?;
+        check_limit("issuer", found.len(), MAX_ISSUERS, "keys")?;
         let keys = decode_all(&found, |(_, key)| match key.shape() {
             Shape::Text => key.value().map(|CompressedPair(pair)| pair),
             _ => key.object().and_then(|key| Ok([key.field("alpha")?.value()?, key.field("beta")?.value()?])),

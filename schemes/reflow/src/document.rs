@@ -1,6 +1,7 @@
 //! The identity of a document: a point that Zenroom derives from its flattened keys and values.
 
 use std::fmt;
+use std::io::{self, Read};
 use std::str::FromStr;
 
 use blstrs::G1Affine;
@@ -49,8 +50,12 @@ impl Document {
     }
 
     /// A document that holds the SHA-256 of any bytes. Sealing it binds them exactly, as an identity alone does not.
-    pub fn digest_json(content: &[u8]) -> String {
-        json!({ "sha256": hex::encode(Sha256::digest(content)) }).to_string()
+    pub fn digest_json(mut content: impl Read) -> io::Result<String> {
+        let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+        while let length @ 1.. = content.read(&mut buffer)? {
+            hash.update(&buffer[..length]);
+        }
+        Ok(json!({ "sha256": hex::encode(hash.finalize()) }).to_string())
     }
 
     pub fn identity(&self) -> Identity {

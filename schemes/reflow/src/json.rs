@@ -14,6 +14,8 @@ use crate::{Error, MAX_DEPTH, MAX_FILE_BYTES};
 
 /// Keys are shortened to this many characters in a path, so that messages stay short.
 const PATH_KEY_LENGTH: usize = 40;
+/// A longer path shows this many steps at each end.
+const PATH_END_STEPS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Shape {
@@ -163,8 +165,12 @@ impl<'a> Object<'a> {
 
 impl Display for Path {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.parent.iter().try_for_each(|parent| parent.fmt(formatter))?;
-        formatter.write_str(&self.last_step)
+        let upwards = std::iter::successors(Some(self), |path| path.parent.as_deref());
+        let mut steps: Vec<&str> = upwards.map(|path| path.last_step.as_str()).collect();
+        if steps.len() > 2 * PATH_END_STEPS {
+            steps.splice(PATH_END_STEPS..steps.len() - PATH_END_STEPS, ["…"]);
+        }
+        steps.iter().rev().try_for_each(|step| formatter.write_str(step))
     }
 }
 

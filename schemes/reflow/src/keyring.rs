@@ -14,7 +14,7 @@ use crate::encoding::Encoded;
 use crate::error::check_limit;
 use crate::json::Node;
 use crate::objects::{Passport, Seal, Signature};
-use crate::{Document, Error, Identity, Issuers, MAX_LIST};
+use crate::{Document, Error, Identity, Issuers, MAX_ISSUERS, MAX_LIST};
 
 /// The secret keys of an issuer, of a participant, or of both. They are wiped on drop.
 pub struct Keyring {
@@ -86,7 +86,7 @@ impl Keyring {
 
     /// The participant's `credentials`, from the `credential_signature` of each of `issuers`.
     pub fn unblind(&self, answers: &[impl AsRef<[u8]>], issuers: &Issuers) -> Result<String, Error> {
-        check_limit("answer", answers.len(), MAX_LIST, "files")?;
+        check_limit("answer", answers.len(), MAX_ISSUERS, "files")?;
         let answers = answers.iter().zip(1..).map(|(file, number): (_, usize)| {
             Node::parse(file.as_ref(), &format!("answer {number}"))?.find("credential_signature")?.object()
         });

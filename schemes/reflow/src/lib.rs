@@ -62,7 +62,9 @@ pub const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 pub const MAX_FILE_BYTES: usize = 4 << 20;
 /// How deep objects and arrays may nest in a file.
 pub const MAX_DEPTH: usize = 64;
-/// The most fingerprints, participants, parents, issuers or documents in one list.
+/// The most fingerprints, participants, parents or documents in one list.
 pub const MAX_LIST: usize = 10_000;
+/// The most issuers that act as one. Every report and many refusals name them all.
+pub const MAX_ISSUERS: usize = 64;
 /// The most objects in one batch.
 pub const MAX_BATCH: usize = 1024;

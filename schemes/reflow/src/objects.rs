@@ -82,6 +82,8 @@ impl Seal {
 }
 
 impl Signature {
+    pub const REPEATED: &str = "the signature is repeated: the seal already lists its fingerprint";
+
     pub fn from_json(file: &[u8]) -> Result<Self, Error> {
         let signature = Node::parse(file, "signature")?.find("reflow_signature")?.object()?;
         Ok(Self {
@@ -101,14 +103,10 @@ impl Signature {
         json!({ "reflow_signature": signature }).to_string()
     }
 
-    /// Checks everything but the share, which takes the signer's public key.
-    pub fn check(&self, seal: &Seal, issuers: &Issuers) -> Result<(), Error> {
-        ensure(self.identity == seal.identity, "the signature is for another document than the seal")?;
-        ensure(
-            !seal.fingerprints.contains(&self.proof.fingerprint),
-            "the signature is repeated: the seal already lists its fingerprint",
-        )?;
-        self.proof.check(issuers, seal.identity)
+    /// Checks the credential proof, for a seal with this identity. The share takes the signer's public key.
+    pub fn check(&self, identity: G1Affine, issuers: &Issuers) -> Result<(), Error> {
+        ensure(self.identity == identity, "the signature is for another document than the seal")?;
+        self.proof.check(issuers, identity)
     }
 }
 

@@ -78,7 +78,8 @@ fn verify_signature(signature: &[u8], seal: &[u8], documents: &[&[u8]], anchors:
     let document = (!documents.is_empty()).then(|| Document::from_files(documents)).transpose()?;
     let (signature, seal) = (Signature::from_json(signature)?, Seal::from_json(seal)?);
     let mut report = begin(Kind::Signature, &seal, document, anchors)?;
-    signature.check(&seal, issuers)?;
+    signature.check(seal.identity, issuers)?;
+    ensure(!seal.fingerprints.contains(&signature.proof.fingerprint), Signature::REPEATED)?;
     ensure(
         anchors.signer.is_none_or(|signer| is_signed(seal.identity, signer.0, signature.share)),
         "the share was not made with the pinned signer's key",

@@ -81,7 +81,7 @@ fn an_identity_is_zenrooms_and_lost_digits_are_reported() {
     let colliding = [r#"{"a":"12","b":"3"}"#, r#"{"a":"1","b":"23"}"#];
     let [first, second] = colliding.map(|text| document(text).identity());
     let [exact_first, exact_second] =
-        colliding.map(|text| document(&Document::digest_json(text.as_bytes())).identity());
+        colliding.map(|text| document(&Document::digest_json(text.as_bytes()).unwrap()).identity());
     assert!(first == second && exact_first != exact_second);
 }
 
@@ -126,4 +126,9 @@ fn limits_are_enforced() {
     assert_malformed(verify_seal(&seal, Anchors::default()), "fingerprints: has 10001 entries; the limit");
     assert_malformed(Participants::from_files(&[long.to_string()]), "the limit is 10000");
     assert_malformed(world.passport(&vec![identity("ore"); MAX_LIST]), "parents: has 10000 entries; the limit");
+    let issuers = vec![&world.issuer_files[0]; shoal_reflow::MAX_ISSUERS + 1];
+    assert_malformed(shoal_reflow::Issuers::from_files(&issuers), "issuer: has 65 keys; the limit is 64");
+
+    let deep = document(&format!("{}12345678{}", r#"{"k":"#.repeat(MAX_DEPTH), "}".repeat(MAX_DEPTH)));
+    assert!(deep.warnings()[0].starts_with("document.k.k.k….k.k.k.k: "), "{:?}", deep.warnings());
 }

@@ -19,26 +19,33 @@ fn collecting_refuses_bad_and_repeated_shares_and_loses_nothing() {
         (first.clone(), "already lists its fingerprint"),
         (world.signature(0), "already lists its fingerprint"),
         (with_share_of(&outsiders, &first), "has already signed"),
-        (with_share_of(&second, &outsiders), "not made with any participant's key"),
-        (outsiders.clone(), "not made with any participant's key"),
+        (with_share_of(&second, &outsiders), "anyone who has yet to sign"),
+        (outsiders.clone(), "anyone who has yet to sign"),
         (set(&second, "/reflow_signature/zeta", identity("junk").to_string()), "credential proof"),
     ] {
         assert_invalid(collector.add(signature.as_bytes()), reason);
     }
     assert_eq!((collector.to_json(), collector.is_complete()), (before.clone(), false));
 
-    let mut later = world.collector(&before);
-    assert_invalid(later.add(first.as_bytes()), "already lists its fingerprint");
-    assert_eq!((later.add(second.as_bytes()), later.is_complete()), (Ok(1), true));
-    let replayed = with_share_of(&outsiders, &first);
-    assert_invalid(world.collector(&later.to_json()).add(replayed.as_bytes()), "already complete");
+    // A later collector cannot be given the first signer again, so that share cannot return under any fingerprint.
+    let resume =
+        |seal: &str, keys: &[&str]| Collector::new(seal.as_bytes(), &world.issuers, &Participants::from_files(keys)?);
+    let [first_key, second_key, outsiders_key] = world.members.each_ref().map(|member| member.public_key.as_str());
+    for keys in [&[first_key, second_key][..], &[first_key], &[second_key, outsiders_key]] {
+        assert_invalid(resume(&before, keys).map(drop), "not exactly those who have yet to sign");
+    }
+    let mut later = resume(&before, &[&collector.waiting_json()]).unwrap();
+    assert_invalid(later.add(with_share_of(&outsiders, &first).as_bytes()), "anyone who has yet to sign");
+    assert_invalid(later.add(with_share_of(&first, &second).as_bytes()), "already lists its fingerprint");
+    assert_eq!(later.add_all(&[&second, &second]).unwrap_err().0, 1);
+    assert_eq!((later.is_complete(), later.waiting_json()), (true, "[]".into()));
+    assert_invalid(resume(&later.to_json(), &[first_key]).map(drop), "already complete");
 
+    // The seal of an opener whose secret is minus the first signer's.
     let mut negated = bytes(&get(&first, "/reflow_signature/signature"));
     negated[0] ^= 1;
-    assert_invalid(
-        world.collector(&set(&world.opened, "/reflow_seal/SM", base64(negated))).add(first.as_bytes()),
-        "cancels",
-    );
+    let opened = set(&world.opened, "/reflow_seal/verifier", get(second_key, "/reflow_public_key"));
+    assert_invalid(world.collector(&set(&opened, "/reflow_seal/SM", base64(negated))).add(first.as_bytes()), "cancels");
     let fingerprint = get(&before, "/reflow_seal/fingerprints/0");
     let doubled = set(&before, "/reflow_seal/fingerprints", json!([fingerprint, fingerprint]));
     assert_invalid(Collector::new(doubled.as_bytes(), &world.issuers, &world.participants).map(drop), "repeats");
