@@ -106,6 +106,14 @@ pub fn parsers(workshop: &Rc<Workshop>) -> Vec<Parser> {
             &["h", "s"],
             Box::new(|world, file| world.member.sign(&world.opened, &world.document, file, &world.issuers).map(drop)),
         ),
+        Parser::new("seal to collect for", [&world.opened], {
+            let world = world.clone();
+            move |file| {
+                let collector = Collector::new(file, &world.issuers, &participants);
+                let collected = collector.and_then(|mut collector| collector.add(&signature).map(|_| collector));
+                if_accepted(collected, |collector| assert!(collector.is_complete()))
+            }
+        }),
         Parser::new("issuers", [issuer_key], |file| Issuers::from_files(&[file]).is_ok()),
         Parser::new("participants", [public_key], |file| {
             PublicKey::from_json(file).is_ok() | Participants::from_files(&[file]).is_ok()
