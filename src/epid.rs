@@ -315,13 +315,16 @@ fn revoke(command: Revoke) -> Result<Report> {
 impl ListArgs {
     /// `change` gives the new file, its version, and whether the entry is new.
     fn update(&self, change: impl FnOnce(Option<&[u8]>) -> Result<(Vec<u8>, u32, bool)>) -> Result<Report> {
-        let _turn = files::lock(files::parent(&self.list))?;
-        let old = (!self.new).then(|| files::read(&self.list, limits::MAX_FILE_BYTES)).transpose()?;
+        // Replacing a link would leave the list that verifiers read as it was.
+        let path =
+            if self.new { self.list.clone() } else { self.list.canonicalize().map_err(Error::io(&self.list))? };
+        let _turn = files::lock(files::parent(&path))?;
+        let old = (!self.new).then(|| files::read(&path, limits::MAX_FILE_BYTES)).transpose()?;
         let (file, version, added) = change(old.as_deref())?;
         if self.new {
-            write_new(&self.list, &file, Access::Everyone)?;
+            write_new(&path, &file, Access::Everyone)?;
         } else if added {
-            files::replace(&self.list, &file, Access::Everyone)?;
+            files::replace(&path, &file, Access::Everyone)?;
         }
         let outcome = if added { "Revoked" } else { "Already revoked" };
         let text = format!("{outcome}: {} is at version {version}.", self.list.display());

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use shoal_attest::Result;
+use shoal_epid::HashAlgorithm;
 use shoal_proto::verifier::v1::finding::Details;
 use shoal_proto::verifier::v1::item::Evidence;
 use shoal_proto::verifier::v1::{EpidEvidence, Finding, Groth16Evidence, ReflowEvidence};
@@ -13,7 +14,8 @@ use shoal_verifier::{Refusal, Verdict, verdict_name};
 
 use crate::output::{Report, count};
 
-const HASHES: [&str; 4] = ["sha256", "sha384", "sha512", "sha512-256"];
+/// A batch is held in memory. This fits 1,024 EPID signatures against a SigRL of 1,000 entries.
+const MAX_BATCH_BYTES: usize = 256 << 20;
 
 /// `Place` adds the flags of one command. Its `anchor` flag, if it has one, stands in for the anchor's files.
 #[derive(clap::Subcommand)]
@@ -103,9 +105,9 @@ pub struct EpidArgs {
     /// This verifier's list of refused pseudonyms
     #[arg(long, value_name = "FILE", requires = "group")]
     verifierrl: Option<PathBuf>,
-    /// Override the hash that the group's id names
-    #[arg(long, value_parser = HASHES, requires = "group")]
-    hash: Option<String>,
+    /// Override the hash that the group's id names: sha256, sha384, sha512 or sha512-256
+    #[arg(long, requires = "group")]
+    hash: Option<HashAlgorithm>,
 }
 
 #[derive(clap::Args)]
@@ -151,7 +153,7 @@ impl<Place: clap::Args> Command<Place> {
                 sigrl: files.sigrl.clone(),
                 grouprl: files.grouprl.clone(),
                 verifierrl: files.verifierrl.clone(),
-                hash: files.hash.clone(),
+                hash: files.hash.map(|hash| hash.to_string()),
                 require_fresh: false,
             }),
             Self::Reflow { files: ReflowArgs { issuer, seal_key, signer, parents }, .. } => {
@@ -179,10 +181,31 @@ impl<Place: clap::Args> Command<Place> {
     /// The evidence of each item, or why it cannot be read.
     pub fn read_items(&self) -> Result<Vec<Result<Evidence>>, Refusal> {
         check_batch_size(self.folders().len())?;
-        Ok(match self.folders() {
-            [] => vec![self.read_evidence(Path::new(""))],
-            folders => folders.iter().map(|folder| self.read_evidence(folder)).collect(),
-        })
+        if self.folders().is_empty() {
+            return Ok(vec![self.read_evidence(Path::new(""))]);
+        }
+        // Every folder would get the verdict on that one file.
+        if let Some(path) = self.subject().filter(|path| path.is_absolute()) {
+            return Err(Refusal::malformed(format!("with --each, {path:?} must be a path within each folder")));
+        }
+        let mut bytes = 0;
+        let read = |folder: &PathBuf| {
+            let item = self.read_evidence(folder);
+            bytes += item.as_ref().map_or(0, Evidence::encoded_len);
+            if bytes > MAX_BATCH_BYTES {
+                return Err(Refusal::malformed(format!("batch: is past the limit of {MAX_BATCH_BYTES} bytes")));
+            }
+            Ok(item)
+        };
+        self.folders().iter().map(read).collect()
+    }
+
+    /// The file that the verdict is about. The items of a batch may share the others.
+    fn subject(&self) -> Option<&PathBuf> {
+        match self {
+            Self::Groth16 { proof: subject, .. } | Self::Epid { signature: subject, .. } => Some(subject),
+            Self::Reflow { seal, signature, passport, .. } => passport.iter().chain(signature).chain(seal).next(),
+        }
     }
 
     pub fn read_evidence(&self, folder: &Path) -> Result<Evidence> {
@@ -225,14 +248,14 @@ impl<Place: clap::Args> Command<Place> {
         }
         let valid = findings.iter().filter(|finding| finding.verdict() == Verdict::Valid).count();
         let worst = findings.iter().map(Finding::verdict).max_by_key(|&verdict| severity(verdict)).unwrap_or_default();
-        let mut whole = Report::verdict(worst, &format!("{valid} of {} valid", count(findings.len(), "item")));
-        let mut listed = Vec::new();
+        let whole = Report::verdict(worst, &format!("{valid} of {} valid", count(findings.len(), "item")));
+        let (mut lines, mut listed) = (Vec::new(), Vec::new());
         for (folder, finding) in self.folders().iter().zip(&findings) {
             let (folder, verdict) = (folder.display().to_string(), verdict_name(finding.verdict()));
-            whole = whole.and_line(format!("{folder}: {verdict}: {}", finding.reason));
+            lines.push(format!("{folder}: {verdict}: {}", finding.reason));
             listed.push(report(finding).with(json!({ "item": folder })).into_json());
         }
-        whole.with(json!({ "items": listed }))
+        with_lines(whole, &lines).with(json!({ "items": listed }))
     }
 }
 
@@ -240,7 +263,7 @@ fn severity(verdict: Verdict) -> u8 {
     match verdict {
         Verdict::Valid => 0,
         Verdict::Unauthenticated => 1,
-        Verdict::Malformed | Verdict::Unspecified => 3,
+        Verdict::Malformed | Verdict::Error | Verdict::Unspecified => 3,
         _ => 2,
     }
 }
@@ -283,5 +306,19 @@ pub fn finding_report(finding: &Finding) -> Report {
             }),
         ),
     };
-    lines.iter().fold(Report::verdict(finding.verdict(), &finding.reason).with(members), Report::and_line)
+    let report = Report::verdict(finding.verdict(), &printable(&finding.reason));
+    with_lines(report, &lines).with(json!({ "reason": finding.reason })).with(members)
+}
+
+pub fn with_lines(report: Report, lines: &[String]) -> Report {
+    report.and_line(lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))
+}
+
+/// A submitter names the folders and a server words the reasons. Neither may add a line, or steer the terminal.
+fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() { printable.extend(letter.escape_default()) } else { printable.push(letter) }
+    }
+    printable
 }

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use shoal_attest::files::{self, Access};
+use shoal_epid::SigRl;
+use shoal_epid::limits::MAX_FILE_BYTES;
 use shoal_proto::verifier::v1 as rpc;
 use shoal_verifier::client::Connection;
 use shoal_verifier::{Refusal, Verdict};
 
 use crate::output::{Report, count};
-use crate::schemes::{Command, finding_report};
+use crate::schemes::{Command, finding_report, with_lines};
 
 #[derive(clap::Subcommand)]
 pub enum Call {
@@ -59,6 +61,10 @@ pub async fn run(connection: Connection, call: Call) -> Result<Report> {
         }
         Call::Sigrl { anchor, out } => {
             let rpc::SigRl { file, version } = connection.sig_rl(&anchor).await?;
+            let is_sig_rl = || files::read(&out, MAX_FILE_BYTES).is_ok_and(|held| held.starts_with(&SigRl::HEADER));
+            if out.exists() && !(out.is_file() && is_sig_rl()) {
+                return Err(Refusal::malformed(format!("{out:?} is not a SigRL, and will not be overwritten")).into());
+            }
             files::replace(&out, &file, Access::Everyone)?;
             let text = format!("Wrote {}: SigRL version {version}.", out.display());
             Ok(Report::new(text, json!({ "file": out.display().to_string(), "version": version })))
@@ -101,18 +107,17 @@ fn report(finding: &rpc::Finding) -> Report {
     finding_report(finding).with(members).with_token(&finding.token)
 }
 
-fn listing(mut report: Report, list: &rpc::AnchorList) -> Report {
-    let mut anchors = Vec::new();
+fn listing(report: Report, list: &rpc::AnchorList) -> Report {
+    let (mut lines, mut anchors) = (Vec::new(), Vec::new());
     for rpc::AnchorState { scheme, name, summary, require_fresh, failure } in &list.anchors {
         let fresh = if *require_fresh { "; requires a challenge" } else { "" };
-        report = report
-            .and_line(format!("{scheme}.{name}: {}{fresh}", if summary.is_empty() { "not loaded" } else { summary }));
+        lines.push(format!("{scheme}.{name}: {}{fresh}", if summary.is_empty() { "not loaded" } else { summary }));
         if !failure.is_empty() {
-            report = report.and_line(format!("  its files were refused: {failure}"));
+            lines.push(format!("  its files were refused: {failure}"));
         }
         anchors.push(
             json!({ "scheme": scheme, "name": name, "summary": summary, "require_fresh": require_fresh, "failure": failure }),
         );
     }
-    report.with(json!({ "anchors": anchors }))
+    with_lines(report, &lines).with(json!({ "anchors": anchors }))
 }

@@ -124,8 +124,11 @@ fn reflow_objects_are_valid_only_against_their_pins() {
 
     let collect = format!("collect --seal opened --participant a.pub b.pub {ISSUERS} --signature a.signed");
     reflow(&format!("{collect} a.signed --out sealed")).refused(1, "invalid", "a.signed");
-    assert_eq!(reflow(&format!("{collect} --out half")).ok()["complete"], false);
-    assert_eq!(reflow(&format!("{collect} b.signed --out sealed")).ok()["complete"], true);
+    assert_eq!(reflow(&format!("{collect} --out half --waiting waiting")).ok()["complete"], false);
+    let resume = format!("collect --seal half {ISSUERS} --signature b.signed --out sealed --participant");
+    reflow(&format!("{resume} a.pub b.pub")).refused(1, "invalid", "yet to sign");
+    reflow(&format!("{resume} waiting --waiting waiting")).refused(2, "malformed", "exists");
+    assert_eq!(reflow(&format!("{resume} waiting")).ok()["complete"], true);
     desk.run(&format!("verify reflow --seal sealed {DOCUMENTS}")).refused(3, "unauthenticated", "pin");
     desk.ok(&format!("verify reflow --seal sealed {DOCUMENTS} --seal-key opened"));
     desk.run(&format!("verify reflow --seal half {DOCUMENTS} --seal-key opened")).refused(1, "invalid", "balance");
@@ -146,4 +149,18 @@ fn reflow_objects_are_valid_only_against_their_pins() {
     desk.query(&format!("{sealed} --seal-key opened")).refused(3, "unauthenticated", "supplied");
     let fresh = desk.query(&format!("{sealed} --anchor lot --fresh true"));
     fresh.refused(2, "malformed", "cannot answer a challenge");
+}
+
+#[test]
+fn lists_are_changed_through_links_and_never_replace_other_files() {
+    let desk = Desk::with_epid();
+    std::os::unix::fs::symlink("group/sigrl.bin", desk.path("link")).unwrap();
+    desk.ok(&format!("epid revoke signature {GROUP} --ca-key ca/ca.key --signature signature --list link"));
+    let _daemon = desk.serve(&format!("{}sigrl = 'group/sigrl.bin'", crate::desk::EPID_ANCHOR));
+    for _ in 0..2 {
+        assert_eq!(desk.query("sigrl --anchor chips --out fetched").ok()["version"], 1);
+    }
+    let key = desk.read("member");
+    desk.query("sigrl --anchor chips --out member").refused(2, "malformed", "will not be overwritten");
+    assert_eq!(desk.read("member"), key);
 }

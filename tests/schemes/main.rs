@@ -4,6 +4,7 @@
 mod common;
 
 mod anchors;
+mod batches;
 mod desk;
 mod freshness;
 mod issuing;

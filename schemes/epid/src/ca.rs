@@ -56,7 +56,7 @@ impl FileType {
         }
     }
 
-    fn header(self) -> [u8; HEADER_BYTES] {
+    pub(crate) const fn header(self) -> [u8; HEADER_BYTES] {
         [2, 0, 0, self as u8]
     }
 

@@ -90,6 +90,7 @@ impl FromStr for HashAlgorithm {
         let plain = |name: &str| name.replace(['-', '_', '/'], "").to_ascii_lowercase();
         let names = || Self::ALL.map(Self::name).join(", ");
         let found = Self::ALL.into_iter().find(|hash| plain(hash.name()) == plain(text.trim()));
-        found.ok_or_else(|| Malformed.at("hash", format!("{text:?} is none of {}", names())))
+        // The text is not echoed: a service would repeat it, however long, for each item of a batch.
+        found.ok_or_else(|| Malformed.at("hash", format!("is none of {}", names())))
     }
 }

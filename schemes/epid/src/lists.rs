@@ -180,6 +180,9 @@ pub struct SigRl {
 }
 
 impl SigRl {
+    /// What the file of any group's list starts with.
+    pub const HEADER: [u8; 4] = FileType::SigRl.header();
+
     pub fn new(group: &Group) -> Self {
         Self { group: group.clone(), list: Entries::new(FileType::SigRl.name(), MAX_SIG_RL_ENTRIES) }
     }

@@ -11,6 +11,10 @@ use crate::engine::{Engine, pairing};
 use crate::error::{InField, check_limit};
 use crate::{Curve, Error, MAX_INPUTS};
 
+/// Each of these begins a value, which takes up to a hundred times its bytes once parsed. A key has four for each input.
+const SEPARATORS: &[u8] = b"[{,";
+const MAX_SEPARATORS: usize = 5 * MAX_INPUTS;
+
 /// `vk_alphabeta_12` is left out: snarkjs does not read it either, and it follows from alpha and beta.
 #[derive(Deserialize)]
 pub(crate) struct KeyFile {
@@ -90,7 +94,7 @@ pub(crate) fn read_proof<E: Engine>(file: &[u8]) -> Result<DecodedProof<E>, Erro
 
 /// Reads a list of exactly `count` public inputs.
 pub(crate) fn read_inputs<Scalar: PrimeField>(file: &[u8], count: usize) -> Result<Vec<Scalar>, Error> {
-    let inputs: Value = serde_json::from_slice(trim_text(file)).map_err(not_json).in_field("public")?;
+    let inputs: Value = serde_json::from_slice(bounded_text(file, "public")?).map_err(not_json).in_field("public")?;
     let inputs = inputs.as_array().ok_or("is not a JSON list of decimal strings").in_field("public")?;
     if inputs.len() != count {
         return Err(Error::malformed("public", format_args!("has {} inputs, but the key takes {count}", inputs.len())));
@@ -104,13 +108,18 @@ pub(crate) fn read_inputs<Scalar: PrimeField>(file: &[u8], count: usize) -> Resu
 }
 
 fn parse_object<File: DeserializeOwned>(file: &[u8], name: &str) -> Result<File, Error> {
-    let text = trim_text(file);
+    let text = bounded_text(file, name)?;
     if !text.starts_with(b"{") {
         return Err(Error::malformed(name, "is not a JSON object, as it must be with a snarkjs key"));
     }
     serde_json::from_slice(text)
         .map_err(|error| if error.is_data() { format!("{error}, for Groth16") } else { not_json(error) })
         .in_field(name)
+}
+
+fn bounded_text<'a>(file: &'a [u8], name: &str) -> Result<&'a [u8], Error> {
+    check_limit(name, file.iter().filter(|byte| SEPARATORS.contains(byte)).count(), MAX_SEPARATORS, "JSON values")?;
+    Ok(trim_text(file))
 }
 
 fn not_json(error: serde_json::Error) -> String {

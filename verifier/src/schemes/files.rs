@@ -92,6 +92,9 @@ impl Source {
     }
 }
 
+/// For the files of one list together: several times what 10,000 Reflow signatures take.
+const MAX_LIST_BYTES: usize = 64 << 20;
+
 /// Reads a scheme's files, and stops at the length of the longest that the scheme takes.
 pub struct Reader<'a> {
     folder: &'a Path,
@@ -120,6 +123,17 @@ impl<'a> Reader<'a> {
         if paths.len() > shoal_reflow::MAX_LIST {
             return Err(Error::malformed(format!("a list has more than {} files", shoal_reflow::MAX_LIST)));
         }
-        paths.iter().map(|path| self.one(path)).collect()
+        let mut bytes = 0;
+        let read = |path: &PathBuf| {
+            let file = self.one(path)?;
+            bytes += file.len();
+            if bytes > MAX_LIST_BYTES {
+                return Err(Error::malformed(format!(
+                    "a list's files are past the limit of {MAX_LIST_BYTES} bytes in all"
+                )));
+            }
+            Ok(file)
+        };
+        paths.iter().map(read).collect()
     }
 }

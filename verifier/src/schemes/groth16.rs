@@ -3,8 +3,14 @@
 use shoal_groth16::{PublicInput, Submission, VerifyingKey};
 use shoal_proto::verifier::v1::{Finding, Groth16Anchor, Groth16Details};
 
-use super::{Details, Evidence, Nonce, other_scheme, passed, strings};
+use super::{Details, Evidence, Nonce, abandoned, other_scheme, passed, strings};
 use crate::{Refusal, Verdict};
+
+/// Of all of a batch's proofs together. Two bytes in a file of inputs take a hundred in memory.
+const MAX_BATCH_INPUTS: usize = 1 << 20;
+
+/// Bounds the work between two looks at whether the caller still waits, to a few seconds if every proof is bad.
+const INPUTS_PER_RUN: usize = 1 << 15;
 
 pub struct Key {
     key: VerifyingKey,
@@ -21,7 +27,17 @@ impl Key {
         Ok(Self { key, nonce_input })
     }
 
-    pub fn verify(&self, items: &[&Evidence]) -> Vec<Result<Finding, Refusal>> {
+    pub fn verify(&self, items: &[&Evidence], is_abandoned: impl Fn() -> bool) -> Vec<Result<Finding, Refusal>> {
+        let inputs = items.len() * self.key.input_count();
+        if inputs > MAX_BATCH_INPUTS {
+            let reason = format!("batch: has {inputs} public inputs in all; the limit is {MAX_BATCH_INPUTS}");
+            return vec![Err(Refusal::malformed(reason)); items.len()];
+        }
+        let verify = |run: &[_]| if is_abandoned() { vec![Err(abandoned()); run.len()] } else { self.verify_run(run) };
+        items.chunks(INPUTS_PER_RUN.div_ceil(self.key.input_count().max(1))).flat_map(verify).collect()
+    }
+
+    fn verify_run(&self, items: &[&Evidence]) -> Vec<Result<Finding, Refusal>> {
         let submissions: Vec<_> = items.iter().filter_map(|item| submission(item).ok()).collect();
         let mut verdicts = match self.key.verify_batch(&submissions) {
             Ok(verdicts) => verdicts.into_iter(),

@@ -77,13 +77,13 @@ impl Prepared {
     /// true are refused unchecked.
     pub fn verify(&self, items: &[&Evidence], is_abandoned: &(impl Fn() -> bool + Sync)) -> Vec<Finding> {
         let verify_one = |item: &&Evidence| match (&self.0, item) {
-            _ if is_abandoned() => Err(Refusal::malformed("the call ended before this item was checked")),
+            _ if is_abandoned() => Err(abandoned()),
             (Inner::Epid(group), Evidence::Epid(evidence)) => group.verify(evidence),
             (Inner::Reflow(pins), Evidence::Reflow(evidence)) => pins.verify(evidence),
             _ => Err(other_scheme(item)),
         };
         let outcomes = match (&self.0, items) {
-            (Inner::Groth16(key), _) => key.verify(items),
+            (Inner::Groth16(key), _) => key.verify(items, is_abandoned),
             (_, [item]) => vec![verify_one(item)],
             _ => items.par_iter().map(verify_one).collect(),
         };
@@ -121,6 +121,10 @@ pub fn check_batch_size(items: usize) -> Result<(), Refusal> {
 
 fn passed(verdict: Verdict, reason: impl Display, details: Details) -> Finding {
     Finding { verdict: verdict.into(), reason: reason.to_string(), details: Some(details), ..Finding::default() }
+}
+
+fn abandoned() -> Refusal {
+    Refusal::malformed("the call ended before this item was checked")
 }
 
 fn other_scheme(evidence: &Evidence) -> Refusal {

@@ -176,7 +176,10 @@ fn snarkjs_files_are_decoded_strictly() {
     let (proof, public) = (sound["proof"].to_string(), Some(sound["public"].to_string()));
     assert_malformed(verify(proof.clone(), None), "public: is missing");
     assert_malformed(verify(proof.replacen('{', r#"{"pi_a":0,"#, 1), public), "duplicate field `pi_a`");
-    assert_malformed(verify(proof, Some("[".repeat(100_000))), "public: is not valid JSON: recursion limit");
+    assert_malformed(verify(proof.clone(), Some("[".repeat(50_000))), "public: is not valid JSON: recursion limit");
+    assert_malformed(verify(proof, Some("[".repeat(50_001))), "public: has 50001 JSON values; the limit");
+    let wide = format!(r#"{{"IC": [{}0]}}"#, r#"{"":0},"#.repeat(500_000));
+    assert_malformed(VerifyingKey::from_bytes(wide.as_bytes()), "JSON values; the limit is 50000");
 }
 
 #[test]
