@@ -9,6 +9,8 @@ mod point;
 mod quintic;
 pub mod schnorr;
 pub mod tag_map;
+#[cfg(test)]
+mod tests;
 
 pub use point::{COEFFICIENTS, Point, Projective};
 pub use quintic::Quintic;

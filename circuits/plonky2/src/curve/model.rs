@@ -1,175 +1,224 @@
-//! Checks the curve code against a big-integer model that shares no arithmetic with it and uses the curve's original form.
+//! The curve, the hash, the map from tags and the signatures again, in big integers and by textbook methods.
+//!
+//! It uses nothing of this crate or of the prover. It adds on the curve's original form, and borrows only the library's
+//! plainest Poseidon permutation, the domains' numbers and HMAC.
 
 use std::array::from_fn;
+use std::sync::LazyLock;
 
-use crypto_bigint::U320;
 use num_bigint::BigUint;
-use plonky2::field::types::{Field, Field64, PrimeField64};
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+use plonky2::field::goldilocks_field::GoldilocksField;
+use plonky2::field::types::PrimeField64;
+use plonky2::hash::poseidon::Poseidon;
 use shoal_attest::Secret;
 use shoal_attest::hashing::Domain;
-use shoal_prover::F;
 
-use super::schnorr::{self, GENERATOR, ORDER, Signature};
-use super::{Point, Projective, Quintic, tag_map};
-use crate::{field, sponge};
+/// A polynomial in z modulo z⁵ − 3, from its constant term up.
+pub type Element = [BigUint; 5];
+/// `None` is infinity.
+pub type Point = Option<(Element, Element)>;
 
-type Element = [BigUint; 5];
-type ModelPoint = Option<(Element, Element)>;
+pub const PRIME: u64 = 0xffff_ffff_0000_0001;
 
-fn prime() -> BigUint {
-    F::ORDER.into()
+pub static ORDER: LazyLock<BigUint> = LazyLock::new(|| {
+    "1067993516717146951041484916571792702745057740581727230159139685185762082554198619328292418486241".parse().unwrap()
+});
+pub static FIELD_SIZE: LazyLock<BigUint> = LazyLock::new(|| BigUint::from(PRIME).pow(5));
+pub static GENERATOR: LazyLock<Point> = LazyLock::new(|| double(&lift(Domain::Generator, [0; 4]).1));
+
+/// What the short form, in which points are encoded and hashed, adds to x.
+static SHIFT: LazyLock<Element> = LazyLock::new(|| divide(&number(2), &number(3)));
+
+pub fn number(value: u64) -> Element {
+    [value, 0, 0, 0, 0].map(BigUint::from)
 }
 
-fn small(constant: u32, linear: u32) -> Element {
-    [constant, linear, 0, 0, 0].map(BigUint::from)
+fn times_z(value: u64) -> Element {
+    [0, value, 0, 0, 0].map(BigUint::from)
 }
 
 fn add(left: &Element, right: &Element) -> Element {
-    from_fn(|i| (&left[i] + &right[i]) % prime())
+    from_fn(|i| (&left[i] + &right[i]) % PRIME)
 }
 
 fn sub(left: &Element, right: &Element) -> Element {
-    from_fn(|i| (&left[i] + prime() - &right[i]) % prime())
+    from_fn(|i| (&left[i] + PRIME - &right[i]) % PRIME)
 }
 
-fn mul(left: &Element, right: &Element) -> Element {
-    let mut product = small(0, 0);
+pub fn mul(left: &Element, right: &Element) -> Element {
+    let mut product = number(0);
     for (i, j) in (0..5).flat_map(|i| (0..5).map(move |j| (i, j))) {
         product[(i + j) % 5] += &left[i] * &right[j] * if i + j < 5 { 1u8 } else { 3 };
     }
-    product.map(|coefficient| coefficient % prime())
+    product.map(|coefficient| coefficient % PRIME)
 }
 
 fn pow(base: &Element, exponent: &BigUint) -> Element {
-    (0..exponent.bits()).rev().fold(small(1, 0), |power, bit| {
+    (0..exponent.bits()).rev().fold(number(1), |power, bit| {
         let squared = mul(&power, &power);
         if exponent.bit(bit) { mul(&squared, base) } else { squared }
     })
 }
 
-fn divide(numerator: &Element, denominator: &Element) -> Element {
-    mul(numerator, &pow(denominator, &(prime().pow(5) - 2u8)))
+/// Solves denominator · quotient = numerator for the quotient's coefficients, by Gauss-Jordan elimination.
+pub fn divide(numerator: &Element, denominator: &Element) -> Element {
+    let mut columns = vec![denominator.clone()];
+    (0..4).for_each(|i| columns.push(mul(&columns[i], &times_z(1))));
+    columns.push(numerator.clone());
+    for row in 0..5 {
+        let pivot = (row..5).find(|&i| columns[row][i] != BigUint::ZERO).expect("the denominator is not zero");
+        columns.iter_mut().for_each(|column| column.swap(row, pivot));
+        let factors = columns[row].clone();
+        let inverse = factors[row].modpow(&(PRIME - 2).into(), &PRIME.into());
+        for column in &mut columns[row..] {
+            let scaled = &column[row] * &inverse % PRIME;
+            *column = from_fn(|i| (&column[i] + (PRIME - &factors[i]) * &scaled) % PRIME);
+            column[row] = scaled;
+        }
+    }
+    columns.remove(5)
 }
 
-/// Chord and tangent on y² = x³ + 2x² + 263z·x.
-fn add_points(left: &ModelPoint, right: &ModelPoint) -> ModelPoint {
+/// The root with an even norm of a nonzero square, by Tonelli and Shanks in the whole field.
+pub fn square_root(square: &Element) -> Option<Element> {
+    let (one, units) = (number(1), &*FIELD_SIZE - 1u8);
+    if pow(square, &(&units >> 1)) != one {
+        return None;
+    }
+    // Seven is no square modulo p, and so none in an extension of odd degree.
+    let odd_part = &units >> 32;
+    let mut root = pow(square, &((&odd_part + 1u8) >> 1));
+    let (mut error, mut correction) = (pow(square, &odd_part), pow(&number(7), &odd_part));
+    for bits in (0..31).rev() {
+        let squared = mul(&correction, &correction);
+        if pow(&error, &(1u32 << bits).into()) != one {
+            (root, error) = (mul(&root, &correction), mul(&error, &squared));
+        }
+        correction = squared;
+    }
+    assert_eq!(&mul(&root, &root), square);
+    let norm = pow(&root, &(units / (PRIME - 1)));
+    Some(if norm[0].bit(0) { sub(&number(0), &root) } else { root })
+}
+
+/// x(x² + 2x + 263z).
+fn y_squared(x: &Element) -> Element {
+    mul(x, &add(&mul(x, &add(x, &number(2))), &times_z(263)))
+}
+
+pub fn negate(point: &Point) -> Point {
+    point.as_ref().map(|(x, y)| (x.clone(), sub(&number(0), y)))
+}
+
+/// Chord and tangent.
+pub fn sum(left: &Point, right: &Point) -> Point {
     let (Some((x1, y1)), Some((x2, y2))) = (left, right) else { return left.clone().or(right.clone()) };
     let slope = if x1 != x2 {
         divide(&sub(y2, y1), &sub(x2, x1))
-    } else if add(y1, y2) == small(0, 0) {
+    } else if add(y1, y2) == number(0) {
         return None;
     } else {
-        divide(&add(&mul(&add(&mul(&small(3, 0), x1), &small(4, 0)), x1), &small(0, 263)), &add(y1, y1))
+        divide(&add(&mul(&add(&mul(&number(3), x1), &number(4)), x1), &times_z(263)), &add(y1, y1))
     };
-    let x3 = sub(&mul(&slope, &slope), &add(&add(x1, x2), &small(2, 0)));
+    let x3 = sub(&mul(&slope, &slope), &add(&add(x1, x2), &number(2)));
     let y3 = sub(&mul(&slope, &sub(x1, &x3)), y1);
     Some((x3, y3))
 }
 
-fn times(point: &ModelPoint, scalar: &BigUint) -> ModelPoint {
-    (0..scalar.bits()).rev().fold(None, |sum, bit| {
-        let doubled = add_points(&sum, &sum);
-        if scalar.bit(bit) { add_points(&doubled, point) } else { doubled }
+pub fn double(point: &Point) -> Point {
+    sum(point, point)
+}
+
+pub fn times(point: &Point, scalar: &BigUint) -> Point {
+    (0..scalar.bits()).rev().fold(None, |total, bit| {
+        let doubled = double(&total);
+        if scalar.bit(bit) { sum(&doubled, point) } else { doubled }
     })
 }
 
-fn element(value: Quintic) -> Element {
-    value.0.map(|coefficient| coefficient.to_canonical_u64().into())
+pub fn coordinates(point: &Point) -> Option<[u64; 10]> {
+    let (x, y) = point.as_ref()?;
+    let coefficients = [add(x, &SHIFT), y.clone()].concat();
+    Some(from_fn(|i| (&coefficients[i]).try_into().unwrap()))
 }
 
-fn model_point(point: Projective) -> ModelPoint {
-    point.to_affine().map(|Point { x, y }| (sub(&element(x), &divide(&small(2, 0), &small(3, 0))), element(y)))
+/// Takes only the one encoding of a point of order n.
+pub fn decode_key(bytes: &[u8]) -> Point {
+    let words = words(bytes);
+    if bytes.len() != 80 || words.iter().any(|&word| word >= PRIME) {
+        return None;
+    }
+    let (x, y) = (sub(&from_fn(|i| words[i].into()), &SHIFT), from_fn(|i| words[i + 5].into()));
+    let point = (mul(&y, &y) == y_squared(&x)).then_some((x, y));
+    if times(&point, &ORDER).is_none() { point } else { None }
 }
 
-fn integer(scalar: &U320) -> BigUint {
-    BigUint::from_bytes_le(scalar.to_le_bytes().as_slice())
+pub fn words(bytes: &[u8]) -> Vec<u64> {
+    bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
 }
 
-fn random_tags(seed: u64, count: usize) -> Vec<[F; 4]> {
-    let mut random = StdRng::seed_from_u64(seed);
-    (0..count).map(|_| field::reduce(&random.random())).collect()
+pub fn bytes(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
-#[test]
-fn field_operations_match() {
-    let mut random = StdRng::seed_from_u64(1);
-    let mut sample = || {
-        let edges = [0, 1, F::ORDER - 1, u64::MAX, u32::MAX.into(), random.random(), random.random(), random.random()];
-        Quintic(from_fn(|_| F::from_noncanonical_u64(edges[random.random_range(0..edges.len())])))
+pub fn hash(domain: Domain, input: &[u64]) -> [u64; 8] {
+    let mut state = [0, 0, 0, 0, 0, 0, 0, 0, domain as u64, input.len() as u64, 0, 0];
+    for block in input.chunks(8) {
+        state[..block.len()].copy_from_slice(block);
+        let elements = state.map(|word| GoldilocksField(word % PRIME));
+        state = GoldilocksField::poseidon_naive(elements).map(|element| element.to_canonical_u64());
+    }
+    from_fn(|i| state[i])
+}
+
+/// The first counter that hashes with `input` to an x on the curve, and that point.
+pub fn lift(domain: Domain, input: [u64; 4]) -> (u64, Point) {
+    let attempt = |counter| {
+        let digest = hash(domain, &[&input[..], &[counter]].concat());
+        let x = sub(&from_fn(|i| digest[i].into()), &SHIFT);
+        square_root(&y_squared(&x)).map(|y| (counter, Some((x, y))))
     };
-    for _ in 0..100 {
-        let (left, right) = (sample(), sample());
-        assert_eq!(element(left * right), mul(&element(left), &element(right)));
-        assert_eq!(element(left.square()), mul(&element(left), &element(left)));
-        assert_eq!(element(left.inverse()), divide(&small(1, 0), &element(left)));
-        let is_square = pow(&element(left), &(prime().pow(5) >> 1)) == small(1, 0);
-        let root = left.square_root().map(|(numerator, denominator)| numerator * denominator.inverse());
-        assert_eq!(root.map(Quintic::square), is_square.then_some(left));
+    (0..).find_map(attempt).unwrap()
+}
+
+fn derive_scalar(secret: &Secret, purpose: &str, input: &[u8]) -> BigUint {
+    let halves = [0, 1].map(|half| secret.prf(purpose).evaluate(&[&[half], input]));
+    BigUint::from_bytes_le(halves.as_flattened()) % &*ORDER
+}
+
+pub fn signing_scalar(secret: &Secret) -> BigUint {
+    derive_scalar(secret, "shoal v1 ecgfp5 key", &[])
+}
+
+pub fn public_key(secret: &Secret) -> Point {
+    times(&GENERATOR, &signing_scalar(secret))
+}
+
+fn challenge(commitment: &Point, key: &Point, message: &[u8]) -> Option<BigUint> {
+    let key_digest = hash(Domain::ManufacturerKey, &coordinates(key)?);
+    let input = [&coordinates(commitment)?[..], &key_digest[..4], &words(message)].concat();
+    Some(BigUint::from_bytes_le(&bytes(&hash(Domain::SignatureChallenge, &input)[..2])))
+}
+
+/// The challenge and the scalar.
+pub fn sign(secret: &Secret, message: &[u8]) -> (BigUint, BigUint) {
+    let nonce = derive_scalar(secret, "shoal v1 ecgfp5 nonce", message);
+    let challenge = challenge(&times(&GENERATOR, &nonce), &public_key(secret), message).unwrap();
+    let scalar = (nonce + &challenge * signing_scalar(secret)) % &*ORDER;
+    (challenge, scalar)
+}
+
+pub fn encode_signature(challenge: &BigUint, scalar: &BigUint) -> Vec<u8> {
+    let mut bytes = (challenge + (scalar << 128u8)).to_bytes_le();
+    bytes.resize(56, 0);
+    bytes
+}
+
+pub fn verify(key: &Point, message: &[u8], signature: &[u8]) -> bool {
+    if signature.len() != 56 {
+        return false;
     }
-    assert_eq!(Quintic::ZERO.square_root(), None);
-}
-
-#[test]
-fn the_generator_has_prime_order_on_the_published_curve() {
-    let (order, generator) = (integer(&ORDER), model_point(*GENERATOR));
-    let (x, y) = generator.clone().unwrap();
-    assert_eq!(mul(&y, &y), mul(&x, &add(&mul(&x, &add(&x, &small(2, 0))), &small(0, 263))));
-    assert_eq!(times(&generator, &order), None);
-    assert_eq!(GENERATOR.times(&ORDER).to_affine(), None);
-    for base in [2u8, 3, 5, 7, 11] {
-        assert_eq!(BigUint::from(base).modpow(&(&order - 1u8), &order), 1u8.into());
-    }
-}
-
-#[test]
-fn a_signature_satisfies_the_models_equation() {
-    let (secret, message) = (Secret::from([4; 32]), [9; 32]);
-    let (key, signature) = (schnorr::public_key(&secret), schnorr::sign(&secret, &message));
-    let challenge = integer(&schnorr::challenge_scalar(signature.challenge));
-    let key_multiple = times(&model_point(-Projective::from(key)), &challenge);
-    let (x, y) = add_points(&times(&model_point(*GENERATOR), &integer(&signature.scalar)), &key_multiple).unwrap();
-    let shifted = add(&x, &divide(&small(2, 0), &small(3, 0)));
-    let commitment = shifted.iter().chain(&y).map(|value| F::from_canonical_u64(value.try_into().unwrap()));
-    let input: Vec<F> = commitment.chain(schnorr::key_digest(&key)).chain(field::reduce(&message)).collect();
-    assert_eq!(sponge::hash(Domain::SignatureChallenge, &input), signature.challenge);
-}
-
-#[test]
-fn a_signature_holds_for_its_key_and_message_only() {
-    let (secret, message) = (Secret::from([4; 32]), [9; 32]);
-    let (key, encoded) = (schnorr::public_key(&secret), schnorr::sign(&secret, &message).encode());
-    let signature = Signature::decode(&encoded).unwrap();
-    assert!(schnorr::verify(&key, &message, &signature));
-    assert!(!schnorr::verify(&key, &[8; 32], &signature));
-    assert!(!schnorr::verify(&schnorr::public_key(&Secret::from([5; 32])), &message, &signature));
-    let unreduced = Signature { scalar: signature.scalar.wrapping_add(&ORDER), ..signature };
-    assert!(Signature::decode(&unreduced.encode()).is_none());
-    assert!(Signature::decode(&encoded[1..]).is_none());
-}
-
-#[test]
-fn only_points_of_the_subgroup_decode() {
-    let mut accepted = 0;
-    for tag in random_tags(2, 24) {
-        let point = tag_map::lift(tag).point;
-        let in_subgroup = point.times(&ORDER).y != Quintic::ZERO && point.times(&ORDER).z == Quintic::ZERO;
-        let mut elements = point.to_affine().unwrap().elements();
-        assert_eq!(Point::from_elements(elements).is_some(), in_subgroup);
-        accepted += usize::from(in_subgroup);
-        elements[7] += F::ONE;
-        assert_eq!(Point::from_elements(elements), None);
-    }
-    assert!((1..24).contains(&accepted));
-}
-
-#[test]
-fn the_aggregated_tag_is_the_models_sum() {
-    let tags = random_tags(3, 150);
-    let sum = tags.iter().fold(None, |sum, &tag| add_points(&sum, &model_point(tag_map::lift(tag).point)));
-    let aggregated = tag_map::aggregate(&tags).unwrap();
-    assert_eq!(model_point(aggregated.into()), add_points(&sum, &sum));
-    assert!(Point::from_elements(aggregated.elements()).is_some());
-    assert_eq!(tag_map::aggregate(&[]), None);
+    let (claimed, scalar) = (BigUint::from_bytes_le(&signature[..16]), BigUint::from_bytes_le(&signature[16..]));
+    let commitment = sum(&times(&GENERATOR, &scalar), &times(&negate(key), &claimed));
+    scalar < *ORDER && challenge(&commitment, key, message) == Some(claimed)
 }

@@ -61,7 +61,7 @@ impl Quintic {
         self.norm_root().is_some()
     }
 
-    /// One fixed square root of a nonzero square, as a numerator and a denominator. Takes variable time.
+    /// The square root with an even norm of a nonzero square, as a numerator and a denominator. Takes variable time.
     pub fn square_root(self) -> Option<(Self, Self)> {
         // With e = x^((p + p² + p³ + p⁴) / 2), x·e² is the norm of x, so the root is that of the norm over e.
         let norm_root = self.norm_root()?;

@@ -1,8 +1,7 @@
 //! The map from tags to the prime-order group (the paper's H, IV-B).
 //!
-//! A tag and a counter hash to a whole x. The first counter whose x is on the curve is taken, with the y that
-//! [`Quintic::square_root`] picks, and that point is doubled. Nobody knows a relation between the images of two tags, so
-//! no other list has the same sum.
+//! A tag and a counter hash to a whole x. The first counter whose x is on the curve is taken, with the y whose norm is even,
+//! and that point is doubled. Nobody knows a relation between the images of two tags, so no other list has the same sum.
 
 use plonky2::field::types::Field;
 use rayon::prelude::*;
