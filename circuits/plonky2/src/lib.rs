@@ -1,16 +1,19 @@
 //! The Plonky2 back end: attestation and merge circuits over the curve ecGFp5.
 //!
-//! `docs/circuits.md` gives the argument for its soundness.
+//! `docs/circuits.md` describes them, and `docs/threat-model.md` argues that they are sound.
 
 mod cache;
 mod circuits;
 mod curve;
 mod field;
+#[cfg(test)]
+mod forgeries;
 mod gadgets;
 mod pinned;
 mod proving;
 #[cfg(test)]
 mod refusals;
+mod rules;
 mod sponge;
 mod verifying;
 

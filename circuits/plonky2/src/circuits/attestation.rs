@@ -13,9 +13,10 @@ use shoal_prover::{D, F};
 use super::{Built, attestation_config};
 use crate::curve::schnorr::Signature;
 use crate::gadgets::Builder;
-use crate::gadgets::hash::{DigestTarget, hash, merkle_root};
+use crate::gadgets::hash::{DigestTarget, Preimage, hash, merkle_root};
 use crate::gadgets::point::PointTarget;
 use crate::gadgets::schnorr::SignatureTarget;
+use crate::rules::Rule;
 use crate::{decode_key, field};
 
 const DEGREE_BITS: usize = 12;
@@ -43,7 +44,7 @@ pub struct Inputs {
     first_round: Target,
     response_root: DigestTarget,
     tag_key_commitment: DigestTarget,
-    signature: SignatureTarget,
+    pub signature: SignatureTarget,
 
     response: DigestTarget,
     response_siblings: Vec<DigestTarget>,
@@ -58,13 +59,7 @@ pub struct Inputs {
 
 pub fn build() -> Built {
     let mut builder = Builder::new(attestation_config());
-    let inputs = Inputs::allocate(&mut builder);
-    builder.register_public_inputs(&[inputs.context, inputs.tag].concat());
-    inputs.open_context(&mut builder);
-    inputs.check_credential(&mut builder);
-    inputs.check_response(&mut builder);
-    inputs.check_policy(&mut builder);
-    inputs.check_tag(&mut builder);
+    Inputs::allocate(&mut builder).constrain(&mut builder);
     tie_blinding_pairs(&mut builder);
     let built = builder.build();
     assert_eq!(built.common.degree_bits(), DEGREE_BITS, "the attestation circuit has outgrown its rows");
@@ -151,63 +146,111 @@ impl Inputs {
         Ok(assignment)
     }
 
+    pub fn constrain(&self, builder: &mut Builder) {
+        builder.register_public_inputs(&[self.context, self.tag].concat());
+        self.open_context(builder);
+        self.check_credential(builder);
+        self.check_response(builder);
+        self.check_policy(builder);
+        self.check_tag(builder);
+    }
+
     /// Binds the round, the policy and the challenges to the one public context.
     fn open_context(&self, builder: &mut Builder) {
-        let Self { fleet, round, policy, roster_root, revocation_root, verifier_context, .. } = self;
-        let parts: [&[Target]; 6] = [fleet, &[*round], policy, roster_root, revocation_root, verifier_context];
-        let context = hash(builder, Domain::RoundContext, &parts);
-        builder.connect_array(context, self.context);
+        let opening: &Preimage = &[
+            (Rule::ContextFleet, &self.fleet),
+            (Rule::ContextRound, &[self.round]),
+            (Rule::ContextPolicy, &self.policy),
+            (Rule::ContextRoster, &self.roster_root),
+            (Rule::ContextRevocations, &self.revocation_root),
+            (Rule::ContextVerifier, &self.verifier_context),
+        ];
+        let context = hash(builder, Domain::RoundContext, opening);
+        Rule::ContextMatches.connect(builder, context, self.context);
     }
 
     /// A key in this round's roster signed the credential (paper, III-B), and which one stays hidden (Appendix F).
     /// The roster holds only keys of the subgroup: a verifier checks that before it hashes them.
     fn check_credential(&self, builder: &mut Builder) {
-        let key_digest: DigestTarget = hash(builder, Domain::ManufacturerKey, &[&self.manufacturer_key]);
-        let entry: [&[Target]; 4] = [&[self.manufacturer], &key_digest, &[self.minimum_firmware], &self.challenge];
-        let leaf = hash(builder, Domain::RosterLeaf, &entry);
+        let key_digest = hash(builder, Domain::ManufacturerKey, &[(Rule::DigestOfKey, &self.manufacturer_key)]);
+        let entry: &Preimage = &[
+            (Rule::RosterManufacturer, &[self.manufacturer]),
+            (Rule::RosterKey, &key_digest),
+            (Rule::RosterMinimum, &[self.minimum_firmware]),
+            (Rule::RosterChallenge, &self.challenge),
+        ];
+        let leaf = hash(builder, Domain::RosterLeaf, entry);
         let root = merkle_root(builder, Shape::ROSTER, leaf, self.roster_index, &self.roster_siblings);
-        builder.connect_array(root, self.roster_root);
+        Rule::RosterRoot.connect(builder, root, self.roster_root);
 
-        let numbers = [self.manufacturer, self.serial, self.firmware_version, self.first_round];
-        let claims: [&[Target]; 4] = [&self.fleet, &numbers, &self.response_root, &self.tag_key_commitment];
-        let message = hash(builder, Domain::Credential, &claims);
+        let claims: &Preimage = &[
+            (Rule::SignedFleet, &self.fleet),
+            (Rule::SignedManufacturer, &[self.manufacturer]),
+            (Rule::SignedSerial, &[self.serial]),
+            (Rule::SignedFirmware, &[self.firmware_version]),
+            (Rule::SignedFirstRound, &[self.first_round]),
+            (Rule::SignedResponses, &self.response_root),
+            (Rule::SignedTagKey, &self.tag_key_commitment),
+        ];
+        let message = hash(builder, Domain::Credential, claims);
         self.signature.verify(builder, PointTarget::from_targets(self.manufacturer_key), key_digest, message);
     }
 
     /// The signed tree commits to this response (III-B). Unlike the paper, we fix the index and hash the round too, so
     /// that not even the board can pass an old challenge off as new.
     fn check_response(&self, builder: &mut Builder) {
-        let exchange: [&[Target]; 3] = [&[self.manufacturer, self.serial, self.round], &self.challenge, &self.response];
-        let [low, high] = hash(builder, Domain::ResponseLeaf, &exchange);
-        let (zero, index) = (builder.zero(), builder.sub(self.round, self.first_round));
+        let exchange: &Preimage = &[
+            (Rule::LeafManufacturer, &[self.manufacturer]),
+            (Rule::LeafSerial, &[self.serial]),
+            (Rule::LeafRound, &[self.round]),
+            (Rule::LeafChallenge, &self.challenge),
+            (Rule::LeafResponse, &self.response),
+        ];
+        let [low, high] = hash(builder, Domain::ResponseLeaf, exchange);
+        let (zero, rounds_passed) = (builder.zero(), builder.sub(self.round, self.first_round));
+        let [index] = Rule::LeafIndex.bind(builder, [rounds_passed]);
         let root = merkle_root(builder, Shape::RESPONSES, [low, high, zero, zero], index, &self.response_siblings);
-        builder.connect_array(root, self.response_root);
+        Rule::ResponseRoot.connect(builder, root, self.response_root);
     }
 
     /// The firmware is recent enough, and the serial lies in a gap of the revocation list. The paper has neither.
     fn check_policy(&self, builder: &mut Builder) {
-        assert_at_least(builder, self.firmware_version, self.minimum_firmware, u32::BITS as usize);
+        let version_bits = u32::BITS as usize;
+        assert_at_least(builder, Rule::FirmwareMinimum, self.firmware_version, self.minimum_firmware, version_bits);
 
-        let leaf = hash(builder, Domain::GapLeaf, &[&[self.manufacturer, self.gap_first, self.gap_last]]);
+        let gap: &Preimage = &[
+            (Rule::GapManufacturer, &[self.manufacturer]),
+            (Rule::GapFirst, &[self.gap_first]),
+            (Rule::GapLast, &[self.gap_last]),
+        ];
+        let leaf = hash(builder, Domain::GapLeaf, gap);
         let root = merkle_root(builder, Shape::GAPS, leaf, self.gap_index, &self.gap_siblings);
-        builder.connect_array(root, self.revocation_root);
-        assert_at_least(builder, self.serial, self.gap_first, NUMBER_BITS);
-        assert_at_least(builder, self.gap_last, self.serial, NUMBER_BITS);
+        Rule::GapRoot.connect(builder, root, self.revocation_root);
+        assert_at_least(builder, Rule::SerialFromFirst, self.serial, self.gap_first, NUMBER_BITS);
+        assert_at_least(builder, Rule::SerialToLast, self.gap_last, self.serial, NUMBER_BITS);
     }
 
     /// The tag is the round's under the one key that the manufacturer signed a commitment to (III-B, Appendix E).
     fn check_tag(&self, builder: &mut Builder) {
-        let commitment = hash(builder, Domain::TagKeyCommitment, &[&self.tag_key]);
-        builder.connect_array(commitment, self.tag_key_commitment);
-        let tag = hash(builder, Domain::Tag, &[&self.tag_key, &self.fleet, &[self.round], &self.verifier_context]);
-        builder.connect_array(tag, self.tag);
+        let commitment = hash(builder, Domain::TagKeyCommitment, &[(Rule::CommittedKey, &self.tag_key)]);
+        Rule::CommitmentMatches.connect(builder, commitment, self.tag_key_commitment);
+        let keyed_round: &Preimage = &[
+            (Rule::TagKey, &self.tag_key),
+            (Rule::TagFleet, &self.fleet),
+            (Rule::TagRound, &[self.round]),
+            (Rule::TagVerifier, &self.verifier_context),
+        ];
+        let tag = hash(builder, Domain::Tag, keyed_round);
+        Rule::TagMatches.connect(builder, tag, self.tag);
     }
 }
 
-/// For numbers below 2^(bits + 1), a negative difference wraps to far above 2^bits.
-fn assert_at_least(builder: &mut Builder, larger: Target, smaller: Target, bits: usize) {
-    let difference = builder.sub(larger, smaller);
-    builder.range_check(difference, bits);
+/// For numbers below 2^bits, and up to 62 bits, a negative difference wraps to far above 2^bits.
+fn assert_at_least(builder: &mut Builder, rule: Rule, larger: Target, smaller: Target, bits: usize) {
+    if rule.applies() {
+        let difference = builder.sub(larger, smaller);
+        builder.range_check(difference, bits);
+    }
 }
 
 /// To blind the permutation argument the library appends pairs of rows with equal random values, but it leaves out the

@@ -2,6 +2,11 @@
 
 use std::array::from_fn;
 
+use plonky2::iop::target::Target;
+
+use crate::gadgets::Builder;
+use crate::rules::Rule;
+
 /// Holds targets within a circuit, and field elements outside.
 #[derive(Clone, Copy)]
 pub struct Claim<T> {
@@ -25,5 +30,12 @@ impl<T: Copy> Claim<T> {
 
     pub fn public_inputs(&self) -> Vec<T> {
         [&self.context[..], &self.aggregated_tag, &[self.count], &self.merge_key].concat()
+    }
+}
+
+impl Claim<Target> {
+    pub fn publish(&self, builder: &mut Builder, rule: Rule) {
+        let inputs = rule.bind(builder, self.public_inputs());
+        builder.register_public_inputs(&inputs);
     }
 }

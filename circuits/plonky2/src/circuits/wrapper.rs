@@ -15,6 +15,7 @@ use crate::gadgets::Builder;
 use crate::gadgets::hash::DigestTarget;
 use crate::gadgets::point::PointTarget;
 use crate::gadgets::quintic::QuinticTarget;
+use crate::rules::Rule;
 
 pub struct Inputs {
     attestation: ProofWithPublicInputsTarget<D>,
@@ -26,16 +27,7 @@ pub struct Inputs {
 /// The result's shape is the one that all bundles share.
 pub fn build(attestation: &VerifierCircuitData<F, C, D>) -> Built {
     let mut builder = Builder::new(bundle_config());
-    let inputs = Inputs::allocate(&mut builder, &attestation.common);
-    let key = builder.constant_verifier_data(&attestation.verifier_only);
-    builder.verify_proof::<C>(&inputs.attestation, &key, &attestation.common);
-
-    let ([context, tag], []) = inputs.attestation.public_inputs.as_chunks() else {
-        unreachable!("an attestation's public inputs are two digests")
-    };
-    let aggregated_tag = PointTarget::from_tag(&mut builder, *tag, inputs.counter, inputs.y).targets();
-    let claim = Claim { context: *context, aggregated_tag, count: builder.one(), merge_key: inputs.merge_key };
-    builder.register_public_inputs(&claim.public_inputs());
+    Inputs::allocate(&mut builder, &attestation.common).constrain(&mut builder, attestation);
 
     // Only the merge folds by 16, but both circuits must list the same gates. Building the merge checks that they do.
     let mut interpolation = CosetInterpolationGate::new(4);
@@ -52,6 +44,23 @@ impl Inputs {
             y: QuinticTarget(builder.add_virtual_target_arr()),
             merge_key: builder.add_virtual_target_arr(),
         }
+    }
+
+    pub fn constrain(&self, builder: &mut Builder, attestation: &VerifierCircuitData<F, C, D>) {
+        let mut key = builder.constant_verifier_data(&attestation.verifier_only);
+        for digest in [&mut key.circuit_digest].into_iter().chain(&mut key.constants_sigmas_cap.0) {
+            digest.elements = Rule::AttestationKey.bind(builder, digest.elements);
+        }
+        if Rule::AttestationProof.applies() {
+            builder.verify_proof::<C>(&self.attestation, &key, &attestation.common);
+        }
+
+        let ([context, tag], []) = self.attestation.public_inputs.as_chunks() else {
+            unreachable!("an attestation's public inputs are two digests")
+        };
+        let aggregated_tag = PointTarget::from_tag(builder, *tag, self.counter, self.y).targets();
+        let claim = Claim { context: *context, aggregated_tag, count: builder.one(), merge_key: self.merge_key };
+        claim.publish(builder, Rule::WrappedClaim);
     }
 
     pub fn assign(&self, attestation: &Proof, lift: Lift, merge_key: &[F; 4]) -> anyhow::Result<PartialWitness<F>> {

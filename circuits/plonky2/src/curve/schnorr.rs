@@ -79,7 +79,7 @@ pub fn multiple_of_generator(scalar: &U320) -> Point {
     GENERATOR.times(scalar).to_affine().expect("a pseudorandom scalar is not zero")
 }
 
-fn signing_scalar(secret: &Secret) -> Zeroizing<U320> {
+pub fn signing_scalar(secret: &Secret) -> Zeroizing<U320> {
     derive_scalar(secret, "shoal v1 ecgfp5 key", &[])
 }
 

@@ -10,14 +10,19 @@ use shoal_attest::hashing::Domain;
 use shoal_attest::merkle::Shape;
 
 use super::Builder;
+use crate::rules::Rule;
 use crate::sponge::{RATE, WIDTH, initial_state};
 
 pub type DigestTarget = [Target; 4];
 
+/// A hash's inputs, each under the rule that it is part of that hash.
+pub type Preimage<'a> = [(Rule, &'a [Target])];
+
 /// The first `N` elements of the hash of the concatenated inputs.
-pub fn hash<const N: usize>(builder: &mut Builder, domain: Domain, inputs: &[&[Target]]) -> [Target; N] {
+pub fn hash<const N: usize>(builder: &mut Builder, domain: Domain, inputs: &Preimage) -> [Target; N] {
+    let input: Vec<Target> = inputs.iter().flat_map(|(rule, targets)| rule.bind(builder, targets.to_vec())).collect();
     let keep_order = builder._false();
-    absorb(builder, domain, &inputs.concat(), keep_order)
+    absorb(builder, domain, &input, keep_order)
 }
 
 /// The root above `leaf`. This also constrains `index` to be a position in the tree.

@@ -81,6 +81,17 @@ impl SimpleGenerator<F, D> for Hint {
     }
 }
 
+/// Where a circuit holds its slopes, in the order in which it asked for them.
+#[cfg(test)]
+pub fn slopes_of(built: &crate::circuits::Built) -> Vec<[Target; 5]> {
+    let hints = built.prover_only.generators.iter().filter(|generator| generator.0.id() == ID).map(|generator| {
+        let mut bytes = Vec::new();
+        generator.0.serialize(&mut bytes, &built.common).unwrap();
+        Hint::deserialize(&mut Buffer::new(&bytes), &built.common).unwrap()
+    });
+    hints.filter(|hint| matches!(hint.kind, Kind::Slope)).map(|hint| hint.output).collect()
+}
+
 /// Stores our hints beside the library's generators.
 #[derive(Default)]
 pub struct GeneratorSerializer(DefaultGeneratorSerializer<C, D>);

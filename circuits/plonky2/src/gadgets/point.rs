@@ -14,6 +14,7 @@ use super::hash::{DigestTarget, hash};
 use super::quintic::QuinticTarget;
 use super::{Builder, hints};
 use crate::curve::{COEFFICIENTS, Point, Quintic};
+use crate::rules::Rule;
 
 /// The operations assume that their operands are on the curve.
 #[derive(Clone, Copy)]
@@ -35,17 +36,19 @@ impl PointTarget {
     ///
     /// A prover may choose another counter, or the other y. That only gives a point that no list of tags sums to.
     pub fn from_tag(builder: &mut Builder, tag: DigestTarget, counter: Target, y: QuinticTarget) -> Self {
-        let x = QuinticTarget(hash(builder, Domain::TagToGroup, &[&tag, &[counter]]));
+        let counted_tag = [&tag[..], &[counter]].concat();
+        let x = QuinticTarget(hash(builder, Domain::TagToGroup, &[(Rule::PointOfTag, &counted_tag)]));
         let [zero, a, b] =
             [Quintic::ZERO, COEFFICIENTS.a, COEFFICIENTS.b].map(|value| QuinticTarget::constant(builder, value));
         let x_squared_plus_a = x.mul_add(builder, x, a);
         let y_squared = x_squared_plus_a.mul_add(builder, x, b);
-        y.mul_add(builder, y, zero).connect(builder, y_squared);
+        let square = y.mul_add(builder, y, zero);
+        Rule::OnCurve.connect(builder, square.0, y_squared.0);
 
         // The tangent's rise 3x² + A and its run 2y are never both zero, because the curve is not singular.
         let rise = x_squared_plus_a.combine(builder, F::from_canonical_u8(3), a, -F::TWO);
         let run = y.add(builder, y);
-        let slope = constrained_slope(builder, zero, rise, run);
+        let slope = constrained_slope(builder, Rule::TangentSlope, zero, rise, run);
         Self { x, y }.third_point(builder, x, slope)
     }
 
@@ -75,15 +78,17 @@ impl PointTarget {
         let sum_x = self.third_x(builder, other.x, first_slope);
         // A point of odd order has y ≠ 0, so this constraint itself keeps the run from being zero.
         let (zero, run) = (QuinticTarget::constant(builder, Quintic::ZERO), self.x.sub(builder, sum_x));
-        let mean_slope = constrained_slope(builder, zero, self.y, run);
+        let mean_slope = constrained_slope(builder, Rule::SecondSlope, zero, self.y, run);
         let second_slope = mean_slope.combine(builder, F::TWO, first_slope, F::NEG_ONE);
         self.third_point(builder, sum_x, second_slope)
     }
 
     fn chord_slope(self, builder: &mut Builder, other: Self) -> QuinticTarget {
         let run = other.x.sub(builder, self.x);
-        run.assert_nonzero(builder);
-        constrained_slope(builder, self.y, other.y, run)
+        if Rule::DistinctX.applies() {
+            run.assert_nonzero(builder);
+        }
+        constrained_slope(builder, Rule::ChordSlope, self.y, other.y, run)
     }
 
     fn third_x(self, builder: &mut Builder, other_x: QuinticTarget, slope: QuinticTarget) -> QuinticTarget {
@@ -101,11 +106,13 @@ impl PointTarget {
 
 fn constrained_slope(
     builder: &mut Builder,
+    rule: Rule,
     from: QuinticTarget,
     to: QuinticTarget,
     run: QuinticTarget,
 ) -> QuinticTarget {
     let slope = hints::slope(builder, from, to, run);
-    slope.mul_add(builder, run, from).connect(builder, to);
+    let reached = slope.mul_add(builder, run, from);
+    rule.connect(builder, reached.0, to.0);
     slope
 }

@@ -39,10 +39,6 @@ impl QuinticTarget {
         self.multiply(builder, factor, subtrahend, F::NEG_ONE)
     }
 
-    pub fn connect(self, builder: &mut Builder, other: Self) {
-        builder.connect_array(self.0, other.0);
-    }
-
     /// No weighted sum of zeros is one.
     pub fn assert_nonzero(self, builder: &mut Builder) {
         let (weights, zero) = (hints::nonzero_weights(builder, self), builder.zero());

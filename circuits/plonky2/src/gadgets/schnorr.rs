@@ -16,11 +16,16 @@ use shoal_attest::hashing::Domain;
 use shoal_prover::F;
 
 use super::Builder;
-use super::hash::{DigestTarget, hash};
+use super::hash::{DigestTarget, Preimage, hash};
 use super::point::PointTarget;
+use crate::curve::Point;
 use crate::curve::schnorr::{ORDER, Signature, challenge_scalar, derive_scalar, multiple_of_generator};
+use crate::rules::Rule;
 
-const STEPS: usize = 128;
+pub const STEPS: usize = 128;
+
+/// The entries without the key. The table's other half is the same less the key.
+pub const FIXED_ENTRIES: usize = 8;
 
 /// The offsets of the start and of the table. They are public, and need only be unrelated to any signature.
 static OFFSETS: LazyLock<[U320; 2]> =
@@ -29,7 +34,7 @@ static OFFSETS: LazyLock<[U320; 2]> =
 pub struct SignatureTarget {
     challenge: [Target; 2],
     /// From the least significant step up.
-    pub(super) indices: [Target; STEPS],
+    pub indices: [Target; STEPS],
 }
 
 impl SignatureTarget {
@@ -54,29 +59,42 @@ impl SignatureTarget {
 
     /// `key` must be a point of the subgroup, with the digest `key_digest`.
     pub fn verify(&self, builder: &mut Builder, key: PointTarget, key_digest: DigestTarget, message: DigestTarget) {
-        let mut table: Vec<PointTarget> = (0..8).map(|index| fixed_entry(builder, index)).collect();
+        let mut table: Vec<PointTarget> =
+            (0..FIXED_ENTRIES).map(|index| PointTarget::constant(builder, fixed_entry(index))).collect();
         let negated_key = key.negate(builder);
-        for index in 0..8 {
+        for index in 0..FIXED_ENTRIES {
             table.push(table[index].add(builder, negated_key));
         }
-        let has_key: Vec<Target> = (0..16).map(|index| builder.constant(F::from_bool(index >= 8))).collect();
+        let has_key: Vec<Target> =
+            (0..table.len()).map(|index| builder.constant(F::from_bool(index >= FIXED_ENTRIES))).collect();
 
         // A half below 2³² has a second 64-bit form. A forger gains nothing by it: each form still has to be hit.
-        let challenge_bits = self.challenge.map(|half| builder.split_le(half, STEPS / 2)).concat();
-        let mut commitment = PointTarget::constant(builder, multiple_of_generator(&OFFSETS[0]));
+        let halves = Rule::ChallengeBits.bind(builder, self.challenge);
+        let challenge_bits = halves.map(|half| builder.split_le(half, STEPS / 2)).concat();
+        let mut commitment = PointTarget::constant(builder, start());
         for (&index, challenge_bit) in self.indices.iter().zip(challenge_bits).rev() {
             let entry_has_key = builder.random_access(index, has_key.clone());
-            builder.connect(entry_has_key, challenge_bit.target);
+            Rule::EntryHasKey.connect(builder, [entry_has_key], [challenge_bit.target]);
+            let [index] = Rule::EntryIndex.bind(builder, [index]);
             let entry = PointTarget::select(builder, index, &table);
             commitment = commitment.double_and_add(builder, entry);
         }
-        let challenge = hash(builder, Domain::SignatureChallenge, &[&commitment.targets(), &key_digest, &message]);
-        builder.connect_array(challenge, self.challenge);
+        let signed: &Preimage = &[
+            (Rule::ChallengeCommitment, &commitment.targets()),
+            (Rule::ChallengeKey, &key_digest),
+            (Rule::ChallengeMessage, &message),
+        ];
+        let challenge = hash(builder, Domain::SignatureChallenge, signed);
+        Rule::ChallengeMatches.connect(builder, challenge, self.challenge);
     }
 }
 
-fn fixed_entry(builder: &mut Builder, index: usize) -> PointTarget {
+pub fn start() -> Point {
+    multiple_of_generator(&OFFSETS[0])
+}
+
+pub fn fixed_entry(index: usize) -> Point {
     let bases = (0..3).filter(|third| index >> third & 1 == 1).map(|third| U320::ONE.shl((third * STEPS) as u32));
     let scalar = bases.fold(OFFSETS[1], |sum, base| sum.add_mod(&base, &ORDER));
-    PointTarget::constant(builder, multiple_of_generator(&scalar))
+    multiple_of_generator(&scalar)
 }

@@ -1,20 +1,17 @@
-//! Attacks on single gadgets, by a prover that also chooses its own hints.
+//! The curve gadgets under a prover that chooses its own hints. This tries every hint, whether a rule names it or not.
 
 use crypto_bigint::U320;
-use plonky2::field::types::{Field, PrimeField64};
+use plonky2::field::types::Field;
 use plonky2::iop::target::Target;
 use plonky2::iop::witness::{PartialWitness, WitnessWrite};
-use shoal_attest::Secret;
 use shoal_prover::{Circuit, F, danger};
 
 use super::Builder;
 use super::point::PointTarget;
 use super::quintic::QuinticTarget;
-use super::schnorr::SignatureTarget;
 use crate::circuits::bundle_config;
-use crate::curve::schnorr::{self, Signature, multiple_of_generator};
+use crate::curve::schnorr::multiple_of_generator;
 use crate::curve::{Point, Projective, tag_map};
-use crate::field;
 
 /// A circuit around one gadget, whose inputs are fixed and whose output is public.
 struct Harness {
@@ -91,27 +88,4 @@ fn sums_that_the_affine_formulas_do_not_cover_are_refused() {
     for right in [point(3), negated(3), negated(6)] {
         assert_eq!(on_points(point(3), right, PointTarget::double_and_add).output(&[]), None);
     }
-}
-
-#[test]
-fn a_signature_cannot_leave_the_key_out() {
-    let (secret, message) = (Secret::from([4; 32]), [9; 32]);
-    let key = schnorr::public_key(&secret);
-    let mut target = None;
-    let inputs = [&key.elements()[..], &schnorr::key_digest(&key), &field::reduce(&message)].concat();
-    let harness = Harness::new(&inputs, |builder, inputs| {
-        let key = PointTarget::from_targets(inputs[..10].try_into().unwrap());
-        let (key_digest, message) = (inputs[10..14].try_into().unwrap(), inputs[14..].try_into().unwrap());
-        target.insert(SignatureTarget::allocate(builder)).verify(builder, key, key_digest, message);
-        key
-    });
-    let target = target.unwrap();
-    assert!(harness.output(&target.values(&schnorr::sign(&secret, &message)).collect::<Vec<_>>()).is_some());
-
-    // Without the key's half of the table the commitment is just s·G, for which anyone can work out the challenge.
-    let forged = Signature { challenge: schnorr::challenge(&point(7), &key, &message), scalar: U320::from_u8(7) };
-    let without_key = |(wire, value): (Target, F)| {
-        (wire, if target.indices.contains(&wire) { F::from_canonical_u64(value.to_canonical_u64() % 8) } else { value })
-    };
-    assert_eq!(harness.output(&target.values(&forged).map(without_key).collect::<Vec<_>>()), None);
 }
