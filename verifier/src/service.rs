@@ -147,8 +147,10 @@ impl Verifier for Service {
         let (appraisal, bundle) = self.workers.run(move || service.verify(&bytes, &demands)).await?;
         if let Some(bundle) = bundle.filter(|_| appraisal.verdict() != Verdict::Invalid) {
             let (history, kept) = (self.history.clone(), bundle.clone());
-            self.workers.run(move || history.add(&kept)).await?.map_err(storage_failure)?;
+            let stored = self.workers.run(move || history.add(&kept)).await?;
+            // The swarm gets the bundle even if this disk is full.
             self.ask_swarm(SwarmRequest::Submit(bundle))?;
+            stored.map_err(storage_failure)?;
         }
         Ok(Response::new(appraisal))
     }
