@@ -26,9 +26,18 @@ pub struct Args {
     /// How long these certificates last; a new CA lasts ten years
     #[arg(long, value_name = "DURATION", default_value = "365d", value_parser = humantime::parse_duration)]
     lifetime: Duration,
+    /// Revoke the client whose certificate is NAME.pem, in a list that ca.pem holds
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["host", "server", "client", "lifetime"])]
+    revoke: Vec<String>,
 }
 
-pub fn run(Args { folder, host, mut server, mut client, lifetime }: Args) -> Result<Report> {
+pub fn run(Args { folder, host, mut server, mut client, lifetime, revoke }: Args) -> Result<Report> {
+    if !revoke.is_empty() {
+        let file = certificates::revoke(&folder, &revoke)?.display().to_string();
+        let text =
+            format!("Revoked {}.\nCopy {file} to each server's `tls.client-ca`, and send SIGHUP.", revoke.join(", "));
+        return Ok(Report::new(text, json!({ "file": file, "revoked": revoke })));
+    }
     if server.is_empty() && client.is_empty() {
         (server, client) = (vec!["server".to_owned()], vec!["client".to_owned()]);
     }

@@ -12,7 +12,8 @@ use shoal_attest::{bundle, files, format};
 use shoal_node::config::{Addresses, Config};
 use shoal_proto::store::v1 as store;
 use shoal_proto::verifier::v1 as rpc;
-use shoal_verifier::client::{Client, Connection, Credentials};
+use shoal_verifier::client::{self, Client, Connection, Credentials};
+use shoal_verifier::printable;
 
 use crate::fleet::VERIFIER_RPC;
 use crate::output::{Report, count};
@@ -98,8 +99,10 @@ struct ResultArgs {
 
 pub async fn run(Args { target, call: asked }: Args, json: bool) -> Result<Report> {
     let (server, credentials) = target.resolve()?;
-    let connection = Connection::open(&server, credentials.as_ref()).await;
-    let connection = connection.with_context(|| format!("cannot reach {server}"))?;
+    let connection = match Connection::open(&server, credentials.as_ref()).await {
+        Err(client::Error::File(cause)) => return Err(cause.into()),
+        connection => connection.with_context(|| format!("cannot reach {server}"))?,
+    };
     call(connection, asked, json).await.map_err(|error| {
         let Some(status) = error.downcast_ref::<tonic::Status>() else { return error };
         match status.code() {
@@ -107,13 +110,13 @@ pub async fn run(Args { target, call: asked }: Args, json: bool) -> Result<Repor
             // The status is the client's own, for a connection that broke.
             _ if std::error::Error::source(status).is_some() => {
                 let hint = if credentials.is_some() {
-                    "if it refused --tls-cert, use one from its CA"
+                    "it may have refused --tls-cert as expired, revoked or from another CA"
                 } else {
                     "if it uses TLS, give --tls-ca"
                 };
                 anyhow!("the connection to {server} broke: {}; {hint}", error.root_cause())
             }
-            code => anyhow!("{server} answered {code:?}: {}", status.message()),
+            code => anyhow!("{server} answered {code:?}: {}", printable(status.message())),
         }
     })
 }
@@ -168,11 +171,11 @@ async fn call(connection: Connection, call: Call, json: bool) -> Result<Report> 
         }
         Call::Verify { bundle, demands: asked } => {
             let request = rpc::VerifyBundleRequest { bundle: read_bundle(&bundle)?, demands: demands(&asked) };
-            Ok(Report::appraisal(client.verify_bundle(request).await?.get_ref()))
+            Ok(appraisal_report(client.verify_bundle(request).await?.into_inner()))
         }
         Call::Submit { bundle } => {
             let request = rpc::SubmitBundleRequest { bundle: read_bundle(&bundle)? };
-            Ok(Report::appraisal(client.submit_bundle(request).await?.get_ref()))
+            Ok(appraisal_report(client.submit_bundle(request).await?.into_inner()))
         }
         Call::Status => Ok(status_report(client.get_status(rpc::GetStatusRequest {}).await?.get_ref())),
         Call::Schemes(call) => schemes::run(connection, call).await,
@@ -202,8 +205,12 @@ impl ResultArgs {
         if !result.settled {
             appraisal.reason += "; more may follow";
         }
-        Ok(Report::appraisal(&appraisal).with(json!({ "settled": result.settled, "received": result.received })))
+        Ok(appraisal_report(appraisal).with(json!({ "settled": result.settled, "received": result.received })))
     }
+}
+
+fn appraisal_report(appraisal: rpc::Appraisal) -> Report {
+    Report::appraisal(&rpc::Appraisal { reason: printable(&appraisal.reason), ..appraisal })
 }
 
 fn status_report(status: &rpc::Status) -> Report {
@@ -214,19 +221,21 @@ fn status_report(status: &rpc::Status) -> Report {
         rpc::Attestation::Failed => Some("failed"),
     };
     let readiness = if status.ready { "ready" } else { "loading its circuits" };
-    let mut text = format!("{}, {readiness}, with {}", status.role, count(status.neighbours as usize, "neighbour"));
-    text += &match status.round {
-        0 => "\nno round heard of yet".to_owned(),
-        round => format!("\nround {round} under policy {}", status.policy),
-    };
+    let mut lines = vec![
+        format!("{}, {readiness}, with {}", status.role, count(status.neighbours as usize, "neighbour")),
+        match status.round {
+            0 => "no round heard of yet".to_owned(),
+            round => format!("round {round} under policy {}", status.policy),
+        },
+    ];
     if let Some(attestation) = attestation {
-        text += format!("\nattestation {attestation}: {}", status.attestation_failure).trim_end_matches(": ");
+        lines.push(format!("attestation {attestation}: {}", status.attestation_failure).trim_end_matches(": ").into());
     }
     if status.last_covered_round > 0 {
-        text += &format!("\ncovered to round {}, which ends at {}", status.last_covered_round, status.covered_until);
+        lines.push(format!("covered to round {}, which ends at {}", status.last_covered_round, status.covered_until));
     }
     if !status.warning.is_empty() {
-        text += &format!("\nwarning: {}", status.warning);
+        lines.push(format!("warning: {}", status.warning));
     }
     let json = json!({
         "role": status.role,
@@ -244,5 +253,5 @@ fn status_report(status: &rpc::Status) -> Report {
         "attestations_proved": status.attestations_proved,
         "merges_proved": status.merges_proved,
     });
-    Report::new(text, json)
+    Report::new(lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"), json)
 }

@@ -6,9 +6,13 @@ mod common;
 mod desk;
 
 mod clients;
+mod floods;
+mod history;
 mod lifecycle;
 mod page;
 mod results;
 mod shedding;
 mod site;
+mod text;
 mod tls;
+mod webhook;

@@ -1,12 +1,11 @@
-//! Staleness, the webhook, tokens and metrics.
+//! Staleness, tokens and metrics.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::time::Duration;
 
-use ear::{Ear, RawValue, TrustTier};
 use jiff::Timestamp;
-use serde_json::Value;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Validation};
+use serde_json::{Value, json};
 use shoal_proto::verifier::v1::Verdict;
 
 use crate::desk::{Desk, EPID_ANCHOR, GROTH16_ANCHOR, GROUP, SIGNED, Trapdoor, connect};
@@ -34,48 +33,9 @@ async fn a_watcher_is_told_when_the_result_goes_stale() {
     panic!("the result was never fresh");
 }
 
-fn receive(hook: &TcpListener, status: u16) -> Value {
-    let mut request = BufReader::new(hook.accept().unwrap().0);
-    let head: Vec<_> = request.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-    assert_eq!(head[0], "POST /hook-secret HTTP/1.1");
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
-    let event = serde_json::from_reader(request.by_ref().take(length)).unwrap();
-    write!(request.get_mut(), "HTTP/1.1 {status} Status\r\ncontent-length: 0\r\n\r\n").unwrap();
-    event
-}
-
-#[test]
-fn the_webhook_hears_of_each_missed_round_and_of_recovery() {
-    let (site, hook) = (Site::new(Desk::new(), SECOND, Duration::ZERO), TcpListener::bind("127.0.0.1:0").unwrap());
-    // Of every four rounds, one brings nothing, one too few, and two enough.
-    (1..400).filter(|round| round % 4 > 0).for_each(|round| site.remember(round, 6 + round % 4, 0));
-    let url = format!("http://{}/hook-secret", hook.local_addr().unwrap());
-    let daemon = site.serve(&format!("{PAGE}[results]\nexpected-devices = 8\nwebhook = '{url}'"));
-
-    assert_eq!(receive(&hook, 500), receive(&hook, 204));
-    let mut seen = std::collections::BTreeSet::new();
-    while seen.len() < 3 {
-        let event = receive(&hook, 204);
-        let place = event["round"].as_u64().unwrap() % 4;
-        let expected = [
-            ("missed", "no-result", 0),
-            ("missed", "too-few", 7),
-            ("recovered", "valid", 8),
-            ("recovered", "valid", 9),
-        ];
-        let (kind, verdict, devices) = expected[place as usize];
-        assert!(event["event"] == kind && event["verdict"] == verdict && event["devices"] == devices, "{event}");
-        assert_eq!(event["expected"], 8);
-        seen.insert(verdict);
-    }
-    assert!(!fetch(&daemon, "GET /metrics").contains("shoal_missed_rounds_total 0"));
-    let log = daemon.process.log();
-    assert!(log.contains("the webhook answered 500") && !log.contains("hook-secret"), "{log}");
-}
-
-fn open_token(desk: &Desk, public_key: &str, token: &str) -> Result<Ear, ear::Error> {
-    let key = jsonwebtoken::DecodingKey::from_ec_pem(&desk.read(public_key)).unwrap();
-    Ear::from_jwt(token, jsonwebtoken::Algorithm::ES256, &key)
+fn open_token(desk: &Desk, public_key: &str, token: &Value) -> Option<Value> {
+    let key = DecodingKey::from_ec_pem(&desk.read(public_key)).unwrap();
+    Some(jsonwebtoken::decode(token.as_str().unwrap(), &key, &Validation::new(Algorithm::ES256)).ok()?.claims)
 }
 
 #[tokio::test]
@@ -89,33 +49,34 @@ async fn verdicts_come_as_signed_tokens() {
     let daemon = site.serve(&format!("results.token-key = 'tls/token.key'\n{EPID_ANCHOR}{GROTH16_ANCHOR}"));
 
     let (named, supplied) = (format!("epid --anchor chips {SIGNED}"), format!("epid {GROUP} {SIGNED}"));
-    for (call, scheme, status, claim) in [
-        ("latest", "swarm", TrustTier::Affirming, ("devices", RawValue::Integer(8))),
-        ("latest --expect 9", "swarm", TrustTier::Warning, ("expected", RawValue::Integer(9))),
-        ("latest --min-policy 2", "swarm", TrustTier::Contraindicated, ("devices", RawValue::Integer(0))),
-        ("verify message", "swarm", TrustTier::None, ("verdict", RawValue::String("malformed".into()))),
-        (&named, "epid", TrustTier::Affirming, ("anchor", RawValue::String("chips".into()))),
-        (&supplied, "epid", TrustTier::None, ("trusted", RawValue::Bool(false))),
+    for (call, scheme, status, claim, value) in [
+        ("latest", "swarm", "affirming", "devices", json!(8)),
+        ("latest --expect 9", "swarm", "warning", "expected", json!(9)),
+        ("latest --min-policy 2", "swarm", "contraindicated", "devices", json!(0)),
+        ("verify message", "swarm", "none", "verdict", json!("malformed")),
+        (&named, "epid", "affirming", "anchor", json!("chips")),
+        (&supplied, "epid", "none", "trusted", json!(false)),
     ] {
-        let answer = desk.query(call).json;
-        let token = answer["token"].as_str().unwrap();
-        let appraisal = &open_token(desk, "tls/token.pub", token).unwrap().submods[scheme];
-        assert_eq!((appraisal.status, &appraisal.verifier_claims[claim.0]), (status, &claim.1), "{call}");
-        assert!(open_token(desk, "other/token.pub", token).is_err());
+        let token = &desk.query(call).json["token"];
+        let appraisal = &open_token(desk, "tls/token.pub", token).unwrap()["submods"][scheme];
+        assert!(appraisal["ear_status"] == status && appraisal["ear_verifier_claims"][claim] == value, "{appraisal}");
+        assert!(open_token(desk, "other/token.pub", token).is_none());
     }
 
     let latest = desk.query("latest").ok();
     let fresh_until: Timestamp = latest["fresh_until"].as_str().unwrap().parse().unwrap();
-    assert_eq!(
-        open_token(desk, "tls/token.pub", latest["token"].as_str().unwrap()).unwrap().exp,
-        Some(fresh_until.as_second())
-    );
+    let claims = open_token(desk, "tls/token.pub", &latest["token"]).unwrap();
+    assert_eq!(claims["eat_profile"], "tag:ietf.org,2026:rats/ear#04");
+    assert!(claims["iat"].is_u64() && claims["ear_verifier_id"]["developer"] == "Shoal", "{claims}");
+    assert_eq!(claims["exp"], fresh_until.as_second());
     assert_eq!(desk.query(&format!("latest --at {}", Timestamp::now())).ok()["token"], Value::Null);
 
     let open = connect(&daemon).await.challenge().await.unwrap();
     let (nonce, proof) = (open.challenge.nonce.clone(), setup.prove(&open.challenge.nonce_decimal));
-    let token = open.answer("meter", proof).await.unwrap().token;
-    assert_eq!(open_token(desk, "tls/token.pub", &token).unwrap().nonce, Some(nonce.as_slice().try_into().unwrap()));
+    let token = open.answer("meter", proof).await.unwrap().token.into();
+    // jsonwebtoken writes a secret in the same unpadded base64url.
+    let spelt = Jwk::from_encoding_key(&EncodingKey::from_secret(&nonce), Algorithm::HS256).unwrap();
+    assert_eq!(open_token(desk, "tls/token.pub", &token).unwrap()["eat_nonce"], json!(spelt)["k"]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A fleet's verifier with a history that the test writes, and the tools that look at it.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -11,16 +11,19 @@ use jiff::Timestamp;
 use shoal_attest::backend::BackendKind;
 use shoal_attest::folder::FleetFolder;
 use shoal_attest::{Schedule, format};
-use shoal_node::config::{Config, Kind};
-use shoal_node::local::Daemon;
+use shoal_node::config::{Addresses, Config, Kind};
+use shoal_node::local::{Daemon, Process};
 use shoal_proto::store::v1::{Bundle, RoundResult};
+use tonic::transport::Endpoint;
 
-use crate::common::{SHOAL, available};
+use crate::common::{SHOAL, available, eventually};
 use crate::desk::Desk;
 
 pub const PAGE: &str = "http.listen = '127.0.0.1:0'\n";
 pub const TLS: &str = "[tls]\ncertificate = 'tls/server.pem'\nkey = 'tls/server.key'\nclient-ca = 'tls/ca.pem'\n";
 pub const HOUR: Duration = Duration::from_secs(3600);
+/// On loopback, but another client than the usual 127.0.0.1.
+pub const GREEDY: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 
 pub struct Site {
     pub desk: Desk,
@@ -53,16 +56,45 @@ impl Site {
         self.desk.write(&format!("state/history/{round}.result"), format::encode(&result));
     }
 
-    pub fn serve(&self, settings: &str) -> Daemon {
+    pub fn configure(&self, settings: &str) {
         self.desk.write("verifier.toml", format!("format = 1\nfolder = 'keys'\n{settings}"));
+    }
+
+    pub fn serve(&self, settings: &str) -> Daemon {
+        self.configure(settings);
         Daemon::start(Path::new(SHOAL), Kind::Verifier, self.desk.folder()).unwrap()
     }
+
+    /// Starts the verifier as it is configured, from a shell that has run `prelude`.
+    pub async fn serve_after(&self, prelude: &str) -> Process {
+        let addresses = Addresses::path(&Config::read(&self.desk.path("verifier.toml")).unwrap());
+        std::fs::remove_file(&addresses).ok();
+        let mut shell = command(&self.desk, "sh");
+        shell.args(["-c", &format!(r#"{prelude}; exec "$0" verifier --config verifier.toml "$@""#), SHOAL]);
+        let mut process = Process::spawn(shell, &self.desk.path("verifier.log")).unwrap();
+        eventually("the verifier listens", async || {
+            process.check_alive().map(|()| addresses.exists()).unwrap().then_some(())
+        })
+        .await;
+        process
+    }
+}
+
+pub fn greedy_endpoint(daemon: &Daemon) -> Endpoint {
+    Endpoint::from_shared(format!("http://{}", daemon.addresses.rpc)).unwrap().local_address(Some(GREEDY.into()))
 }
 
 /// The whole response to a request such as `GET /`.
 pub fn fetch(daemon: &Daemon, request: &str) -> String {
-    let (mut socket, mut response) = (TcpStream::connect(daemon.addresses.http.unwrap()).unwrap(), String::new());
-    socket.write_all(format!("{request} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n").as_bytes()).unwrap();
+    exchange(
+        daemon.addresses.http.unwrap(),
+        &format!("{request} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"),
+    )
+}
+
+pub fn exchange(server: SocketAddr, request: &str) -> String {
+    let (mut socket, mut response) = (TcpStream::connect(server).unwrap(), String::new());
+    socket.write_all(request.as_bytes()).unwrap();
     socket.read_to_string(&mut response).unwrap();
     response
 }

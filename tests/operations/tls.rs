@@ -4,10 +4,13 @@ use std::fs;
 use std::time::Duration;
 
 use rustix::process::Signal;
+use shoal_node::local::Daemon;
+use shoal_verifier::client::{Connection, Credentials, OpenChallenge};
 use shoal_verifier::listener::Listener;
 
 use crate::common::eventually;
 use crate::desk::{Desk, send};
+use crate::shedding::evidence;
 use crate::site::{HOUR, PAGE, Site, TLS, command, has_tool, output_of};
 
 const CLIENT: &str = "--tls-cert tls/client.pem --tls-key tls/client.key";
@@ -39,7 +42,11 @@ fn work_and_trust_need_a_client_certificate_from_the_ca() {
     desk.query("status --tls-ca other/ca.pem").refused(2, "error", "certificate");
     let server = daemon.addresses.rpc;
     desk.run(&format!("query --server {server} status")).refused(2, "error", "");
-    desk.run(&format!("query --server http://{server} --tls-ca tls/ca.pem status")).refused(2, "error", "an https URL");
+    desk.run(&format!("query --server http://{server} --tls-ca tls/ca.pem status")).refused(
+        2,
+        "malformed",
+        "an https URL",
+    );
 }
 
 #[test]
@@ -57,6 +64,7 @@ fn every_call_and_page_but_health_can_need_one() {
         };
         assert_eq!(["/", "/metrics", "/healthz"].map(|path| status(path, "")), ["403", "403", "200"]);
         assert_eq!(status("/metrics", "--cert tls/client.pem --key tls/client.key"), "200");
+        assert_eq!(status("/healthz", "--head"), "200");
     }
 }
 
@@ -74,6 +82,82 @@ async fn certificates_are_renewed_without_a_restart() {
     send(daemon.process.id(), Signal::HUP);
     eventually("the new certificate is served", async || (desk.query("anchors").code == 0).then_some(())).await;
     desk.query("reload --tls-cert old/client.pem --tls-key old/client.key").refused(2, "error", "");
+}
+
+/// Keeps a connection open under the certificate of this name.
+async fn challenge(daemon: &Daemon, name: &str) -> OpenChallenge {
+    let file = |name: &str| daemon.folder.join("tls").join(name);
+    let identity = Some((file(&format!("{name}.pem")), file(&format!("{name}.key"))));
+    let credentials = Credentials { ca: file("ca.pem"), identity };
+    Connection::open(&daemon.addresses.rpc.to_string(), Some(&credentials)).await.unwrap().challenge().await.unwrap()
+}
+
+#[tokio::test]
+async fn a_connection_ends_with_its_certificate() {
+    let desk = Desk::new();
+    desk.ok("certificates tls");
+    let daemon = desk.serve(TLS);
+    desk.ok("certificates tls --client brief --lifetime 18s");
+    let open = challenge(&daemon, "brief").await;
+    eventually("the connection is closed", async || daemon.process.log().contains("expired").then_some(())).await;
+    assert!(open.answer("none", evidence(0)).await.is_err());
+}
+
+#[tokio::test]
+async fn a_revoked_client_is_shut_out_even_of_its_open_connection() {
+    let desk = Desk::new();
+    desk.ok("certificates tls --server server --client client --client lost --client stolen");
+    let daemon = desk.serve(TLS);
+    let (kept, stolen) = (challenge(&daemon, "client").await, challenge(&daemon, "stolen").await);
+    for name in ["lost", "stolen", "stolen"] {
+        desk.ok(&format!("certificates tls --revoke {name}"));
+    }
+    send(daemon.process.id(), Signal::HUP);
+    eventually("the connection is closed", async || daemon.process.log().contains("Revoked").then_some(())).await;
+    assert!(stolen.answer("none", evidence(0)).await.is_err());
+    kept.answer("none", evidence(0)).await.unwrap();
+    for name in ["lost", "stolen"] {
+        desk.query(&format!("anchors --tls-cert tls/{name}.pem --tls-key tls/{name}.key")).refused(2, "error", "");
+    }
+    desk.ok("certificates tls --client late");
+    desk.query("reload --tls-cert tls/late.pem --tls-key tls/late.key").ok();
+
+    desk.ok("certificates other");
+    desk.write("tls/foreign.pem", desk.read("other/client.pem"));
+    for (name, cause) in [("server", "not a client's"), ("foreign", "from this CA"), ("absent", "absent.pem")] {
+        desk.run(&format!("certificates tls --revoke {name}")).refused(2, "malformed", cause);
+    }
+    desk.write("other/ca.pem", desk.read("tls/ca.pem"));
+    desk.run("certificates other --client more").refused(2, "malformed", "is not the CA");
+}
+
+#[test]
+fn a_pem_file_is_read_as_it_was_meant_or_refused() {
+    let desk = Desk::new();
+    desk.ok("certificates tls");
+    desk.ok("certificates tls --revoke client");
+    desk.configure(TLS);
+    let check = |ca: &[u8]| {
+        desk.write("tls/ca.pem", ca);
+        desk.run("verifier --config verifier.toml --check")
+    };
+    let ca = String::from_utf8(desk.read("tls/ca.pem")).unwrap();
+    for saved in
+        [format!("\u{feff}{}", ca.replace('\n', " \r\n")), format!("our CA\r{}", ca.trim().replace('\n', "\r"))]
+    {
+        check(saved.as_bytes()).ok();
+    }
+    for (saved, cause) in [
+        (ca.replace("-\n-", "--").into_bytes(), "must be at the start of its line"),
+        (ca.repeat(2).into_bytes(), "two revocation lists"),
+        (ca[..ca.len() - 40].into(), "cut short"),
+        (ca.encode_utf16().flat_map(u16::to_le_bytes).collect(), "UTF-16"),
+        (vec![b' '; (1 << 20) + 1], "larger than the limit"),
+    ] {
+        check(&saved).refused(2, "malformed", cause);
+    }
+    let query = "query --tls-ca tls/server.pem --tls-cert tls/client.pem --tls-key tls/client.pem --server 127.0.0.1:0";
+    desk.run(&format!("{query} status")).refused(2, "malformed", "client.pem: holds no unencrypted private key");
 }
 
 #[tokio::test]

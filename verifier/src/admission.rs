@@ -1,17 +1,13 @@
 //! What stands between a connection and the services: rights, places, time, and memory.
 //!
-//! Nothing waits here. A call that does not fit is refused at once with `RESOURCE_EXHAUSTED`.
+//! Nothing waits here. A call that does not fit its client's share is refused at once with `RESOURCE_EXHAUSTED`.
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
-use futures::{StreamExt, stream};
+use futures::stream;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Bytes, Frame, Incoming};
-use hyper::{HeaderMap, Request, Response};
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
-use shoal_proto::verifier::v1::schemes_server;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use hyper::{HeaderMap, Request, Response, StatusCode, Version, header};
 use tokio::time::{Instant, timeout_at};
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -19,18 +15,23 @@ use tonic::{Code, Status};
 use tower::ServiceExt;
 
 use crate::activity::Activity;
-use crate::listener::Stop;
+use crate::listener::{Peer, Stop};
+use crate::outbox::hold_until_sent;
 use crate::server::{Limits, MAX_MESSAGE_BYTES};
 use crate::service::MAX_WAIT;
+use crate::shares::{Client, Pool, Share};
 use crate::tls::Rights;
+use crate::upload::{HEADER_BYTES, Upload};
+use crate::workers::CLIENT;
 
-/// Decoded, an empty field of two bytes can take a hundred. This many come to a few megabytes.
-const MAX_FIELDS: usize = 1 << 16;
-/// A request holds items, which hold evidence, which holds files.
-const NESTED_LEVELS: usize = 2;
 /// Smaller answers are bounded by the number of calls, and are never refused after their work is done.
 const SMALL_ANSWER_BYTES: usize = 64 << 10;
-const HEADER_BYTES: usize = 5;
+/// Such a message holds a few numbers, or a name.
+const MAX_QUESTION_BYTES: usize = 4 << 10;
+/// A tool that reads the whole schema asks a few dozen.
+const MAX_QUESTIONS: usize = 1024;
+
+pub(crate) const OF_MEMORY: &str = "bytes of messages";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Span {
@@ -39,158 +40,143 @@ enum Span {
     Lasting,
 }
 
+/// What a request holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Load {
+    Question,
+    Questions,
+    Bundle,
+    Evidence,
+}
+
 #[derive(Clone, Copy)]
-struct Method(&'static str, Rights, Span);
+struct Method {
+    name: &'static str,
+    needs: Rights,
+    span: Span,
+    load: Load,
+}
+
+const fn method(name: &'static str, needs: Rights, span: Span, load: Load) -> Method {
+    Method { name, needs, span, load }
+}
 
 const METHODS: [Method; 15] = [
-    Method("VerifyBundle", Rights::Read, Span::Brief),
-    Method("SubmitBundle", Rights::Change, Span::Brief),
-    Method("GetRound", Rights::Read, Span::Brief),
-    Method("WatchRounds", Rights::Read, Span::Lasting),
-    Method("AttestNow", Rights::Change, Span::Lasting),
-    Method("GetStatus", Rights::Read, Span::Brief),
-    Method("Verify", Rights::Read, Span::Brief),
-    Method("VerifyBatch", Rights::Read, Span::Brief),
-    Method("VerifyFresh", Rights::Read, Span::Lasting),
-    Method("ListAnchors", Rights::Read, Span::Brief),
-    Method("GetSigRl", Rights::Read, Span::Brief),
-    Method("ReloadAnchors", Rights::Change, Span::Brief),
-    Method("Check", Rights::Health, Span::Brief),
-    Method("Watch", Rights::Read, Span::Lasting),
-    Method("ServerReflectionInfo", Rights::Read, Span::Lasting),
+    method("VerifyBundle", Rights::Read, Span::Brief, Load::Bundle),
+    method("SubmitBundle", Rights::Change, Span::Brief, Load::Bundle),
+    method("GetRound", Rights::Read, Span::Brief, Load::Question),
+    method("WatchRounds", Rights::Read, Span::Lasting, Load::Question),
+    method("AttestNow", Rights::Change, Span::Lasting, Load::Question),
+    method("GetStatus", Rights::Read, Span::Brief, Load::Question),
+    method("Verify", Rights::Read, Span::Brief, Load::Evidence),
+    method("VerifyBatch", Rights::Read, Span::Brief, Load::Evidence),
+    method("VerifyFresh", Rights::Read, Span::Lasting, Load::Evidence),
+    method("ListAnchors", Rights::Read, Span::Brief, Load::Question),
+    method("GetSigRl", Rights::Read, Span::Brief, Load::Question),
+    method("ReloadAnchors", Rights::Change, Span::Brief, Load::Question),
+    method("Check", Rights::Health, Span::Brief, Load::Question),
+    method("Watch", Rights::Read, Span::Lasting, Load::Question),
+    method("ServerReflectionInfo", Rights::Read, Span::Lasting, Load::Questions),
 ];
 
 /// A method that is missing from the table is closed, not open.
-const OTHER: Method = Method("other", Rights::Change, Span::Brief);
+const OTHER: Method = method("other", Rights::Change, Span::Brief, Load::Question);
 
 pub(crate) struct Admission {
     routes: Routes,
     limits: Limits,
-    calls: Arc<Semaphore>,
-    streams: Arc<Semaphore>,
-    memory: Arc<Semaphore>,
+    calls: Pool,
+    streams: Pool,
+    memory: Pool,
     activity: Arc<Activity>,
     stop: Stop,
 }
 
-/// The memory that one call's messages hold, until both its request and its handler are done.
-type Share = Arc<Mutex<Option<OwnedSemaphorePermit>>>;
-
-/// An answer that counts against the memory limit until the connection has sent it.
-struct Charged {
-    bytes: Bytes,
-    _permit: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Charged {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
 impl Admission {
     pub fn new(routes: Routes, limits: Limits, activity: Arc<Activity>, stop: Stop) -> Self {
-        let [calls, streams, memory] =
-            [limits.calls, limits.streams, limits.buffered_bytes].map(|places| Arc::new(Semaphore::new(places)));
+        let [calls, streams, memory] = [limits.calls, limits.streams, limits.buffered_bytes].map(Pool::new);
         Self { routes: routes.prepare(), limits, calls, streams, memory, activity, stop }
     }
 
-    pub async fn handle(self: Arc<Self>, request: Request<Incoming>, rights: Rights) -> Response<Body> {
+    pub async fn handle(self: Arc<Self>, request: Request<Incoming>, peer: Peer) -> Response<Body> {
+        if !is_grpc(&request) {
+            let mut refusal = Response::new(Body::new("this port serves only gRPC, over HTTP/2\n".to_owned()));
+            *refusal.status_mut() = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+            return refusal;
+        }
         let name = request.uri().path().rsplit('/').next();
-        let method = METHODS.into_iter().find(|method| Some(method.0) == name).unwrap_or(OTHER);
+        let method = METHODS.into_iter().find(|method| Some(method.name) == name).unwrap_or(OTHER);
         let started = Instant::now();
-        let outcome = self.call(method, request, rights).await;
-        let (response, place) =
-            outcome.map_or_else(|status| (status.into_http(), None), |(ok, place)| (ok, Some(place)));
-        if method.2 == Span::Brief && code_of(response.headers()).is_none() {
-            self.activity.time_call(method.0, started.elapsed());
-        }
-        if response.body().is_end_stream() {
-            self.activity.count_call(method.0, code_of(response.headers()).unwrap_or(Code::Unknown));
-            return response;
-        }
-        response.map(|body| self.answer(method, body, place))
+        let response = match CLIENT.scope(peer.client, self.call(method, request, peer)).await {
+            Ok((response, place)) if !response.body().is_end_stream() => {
+                if method.span == Span::Brief {
+                    self.activity.time_call(method.name, started.elapsed());
+                }
+                return response.map(|body| self.answer(method, peer.client, body, place));
+            }
+            Ok((failure, _)) => failure,
+            Err(status) => status.into_http(),
+        };
+        self.activity.count_call(method.name, code_of(response.headers()));
+        response
     }
 
     async fn call(
-        self: &Arc<Self>,
-        Method(name, needed, span): Method,
+        &self,
+        method: Method,
         request: Request<Incoming>,
-        rights: Rights,
-    ) -> Result<(Response<Body>, OwnedSemaphorePermit), Status> {
-        if rights < needed {
+        Peer { client, rights }: Peer,
+    ) -> Result<(Response<Body>, Share), Status> {
+        if rights < method.needs {
             return Err(Status::unauthenticated("this call needs a client certificate"));
         }
-        let (places, noun) = if span == Span::Brief { (&self.calls, "calls") } else { (&self.streams, "streams") };
-        let place = places.clone().try_acquire_owned().map_err(|_| at_capacity(noun))?;
+        let (places, noun) = match method.span {
+            Span::Brief => (&self.calls, "calls"),
+            Span::Lasting => (&self.streams, "streams"),
+        };
+        let place = places.take(client, 1).ok_or_else(|| at_capacity(noun))?;
         let deadline = Instant::now() + self.limits.timeout;
-        // The answer to a challenge has the nonce's lifetime instead.
-        let upload_deadline = if name == "VerifyFresh" { deadline + MAX_WAIT } else { deadline };
-        let deadline = if name == "AttestNow" { deadline + MAX_WAIT } else { deadline };
-        let (share, has_lists) = (Share::default(), request.uri().path().contains(schemes_server::SERVICE_NAME));
-        let request = request.map(|body| self.clone().whole_messages(body, share.clone(), upload_deadline, has_lists));
+        let memory = Arc::new(Mutex::new(self.memory.empty_share(client)));
+        let request = request.map(|body| {
+            let upload = Upload {
+                body,
+                messages_left: if method.load == Load::Questions { MAX_QUESTIONS } else { 1 },
+                max_message_bytes: match method.load {
+                    Load::Question | Load::Questions => MAX_QUESTION_BYTES,
+                    Load::Bundle | Load::Evidence => MAX_MESSAGE_BYTES.min(self.largest_share() - HEADER_BYTES),
+                },
+                has_lists: method.load == Load::Evidence,
+                // The answer to a challenge has the nonce's lifetime instead.
+                deadline: if method.name == "VerifyFresh" { deadline + MAX_WAIT } else { deadline },
+                memory: memory.clone(),
+            };
+            upload.into_body()
+        });
+        let deadline = if method.name == "AttestNow" { deadline + MAX_WAIT } else { deadline };
         tokio::select! {
             response = timeout_at(deadline, self.routes.clone().oneshot(request)) => {
-                let Ok(response) = response.map_err(|_| too_slow(self.limits.timeout))?;
+                let Ok(response) = response.map_err(|_| self.too_slow())?;
                 Ok((response, place))
             }
-            () = self.stop.wait(), if span == Span::Lasting => Err(stopping()),
+            () = self.stop.wait(), if method.span == Span::Lasting => Err(stopping()),
         }
     }
 
-    /// Passes each message on once it is whole. It is charged as it arrives, so a declared length reserves nothing.
-    fn whole_messages(self: Arc<Self>, body: Incoming, share: Share, deadline: Instant, has_lists: bool) -> Body {
-        let limit = MAX_MESSAGE_BYTES.min(self.limits.buffered_bytes - HEADER_BYTES);
-        let start = (self, body.into_data_stream(), Vec::new(), share);
-        let messages = stream::try_unfold(start, move |(this, mut chunks, mut buffer, share)| async move {
-            loop {
-                if let Some(&[_, a, b, c, d]) = buffer.first_chunk::<HEADER_BYTES>() {
-                    let length = u32::from_be_bytes([a, b, c, d]) as usize;
-                    if length > limit {
-                        return Err(Status::out_of_range(format!(
-                            "the message has {length} bytes; the limit is {limit}"
-                        )));
-                    }
-                    if buffer.len() >= HEADER_BYTES + length {
-                        let rest = buffer.split_off(HEADER_BYTES + length);
-                        if has_lists && count_fields(&buffer[HEADER_BYTES..], NESTED_LEVELS) > MAX_FIELDS {
-                            return Err(Status::out_of_range(format!("the message has over {MAX_FIELDS} fields")));
-                        }
-                        return Ok(Some((Frame::data(Bytes::from(buffer)), (this, chunks, rest, share))));
-                    }
-                }
-                let chunk =
-                    match timeout_at(deadline, chunks.next()).await.map_err(|_| too_slow(this.limits.timeout))? {
-                        Some(chunk) => chunk.map_err(|cause| Status::from_error(cause.into()))?,
-                        None if buffer.is_empty() => return Ok(None),
-                        None => return Err(Status::invalid_argument("the message is cut short")),
-                    };
-                let permit = this.charge(chunk.len())?;
-                match &mut *share.lock().unwrap_or_else(PoisonError::into_inner) {
-                    Some(held) => held.merge(permit),
-                    empty => *empty = Some(permit),
-                }
-                buffer.extend_from_slice(&chunk);
-            }
-        });
-        Body::new(StreamBody::new(messages))
-    }
-
-    /// Holds the call's place until its answer ends, and ends a lasting one when the daemon stops.
-    fn answer(self: Arc<Self>, method: Method, body: Body, place: Option<OwnedSemaphorePermit>) -> Body {
-        let frames = stream::unfold(Some((self, body, place)), move |state| async move {
+    /// Holds the call's place until its answer is sent, and ends a lasting one when the daemon stops.
+    fn answer(self: Arc<Self>, method: Method, client: Client, body: Body, place: Share) -> Body {
+        let frames = stream::unfold(Some((self, body, Arc::new(place))), move |state| async move {
             let (this, mut body, place) = state?;
             let frame = tokio::select! {
-                frame = body.frame() => frame?,
-                () = this.stop.wait(), if method.2 == Span::Lasting => Err(stopping()),
+                frame = CLIENT.scope(client, body.frame()) => frame?,
+                () = this.stop.wait(), if method.span == Span::Lasting => Err(stopping()),
             };
-            let frame = frame.and_then(|frame| this.charge_answer(frame)).unwrap_or_else(|status| {
+            let frame = frame.and_then(|frame| this.charge(frame, client, &place)).unwrap_or_else(|status| {
                 let mut trailers = HeaderMap::new();
                 status.add_header(&mut trailers).ok();
                 Frame::trailers(trailers)
             });
             if let Some(trailers) = frame.trailers_ref() {
-                this.activity.count_call(method.0, code_of(trailers).unwrap_or(Code::Unknown));
+                this.activity.count_call(method.name, code_of(trailers));
             }
             let next = frame.is_data().then_some((this, body, place));
             Some((Ok::<_, Status>(frame), next))
@@ -198,48 +184,38 @@ impl Admission {
         Body::new(StreamBody::new(frames))
     }
 
-    fn charge_answer(&self, frame: Frame<Bytes>) -> Result<Frame<Bytes>, Status> {
-        let Some(length) = frame.data_ref().map(Bytes::len).filter(|&length| length > SMALL_ANSWER_BYTES) else {
-            return Ok(frame);
-        };
-        let permit = self.charge(length)?;
-        Ok(frame.map_data(|bytes| Bytes::from_owner(Charged { bytes, _permit: permit })))
-    }
-
-    fn charge(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Status> {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
-        self.memory.clone().try_acquire_many_owned(bytes).map_err(|_| at_capacity("bytes of messages"))
-    }
-}
-
-/// No fewer than the fields that decoding would make, as far as the limit. It stops where decoding would fail.
-fn count_fields(mut message: &[u8], levels: usize) -> usize {
-    let mut count = 0;
-    while count <= MAX_FIELDS
-        && let Ok((tag, wire_type)) = decode_key(&mut message)
-    {
-        count += 1;
-        if wire_type == WireType::LengthDelimited && levels > 0 {
-            let length = decode_varint(&mut message).ok().and_then(|length| usize::try_from(length).ok());
-            let Some(nested) = length.and_then(|length| message.split_off(..length)) else { break };
-            count += count_fields(nested, levels - 1);
-        } else if skip_field(wire_type, tag, &mut message, DecodeContext::default()).is_err() {
-            break;
+    fn charge(&self, frame: Frame<Bytes>, client: Client, place: &Arc<Share>) -> Result<Frame<Bytes>, Status> {
+        let (length, limit) = (frame.data_ref().map_or(0, Bytes::len), self.largest_share());
+        if length > limit {
+            return Err(Status::out_of_range(format!("the answer has {length} bytes; the limit is {limit}")));
         }
+        let take = || self.memory.take(client, length).ok_or_else(|| at_capacity(OF_MEMORY));
+        let memory = (length > SMALL_ANSWER_BYTES).then(take).transpose()?;
+        Ok(frame.map_data(|bytes| hold_until_sent(bytes, (place.clone(), memory))))
     }
-    count
+
+    fn largest_share(&self) -> usize {
+        self.limits.buffered_bytes / 2
+    }
+
+    fn too_slow(&self) -> Status {
+        let limit = humantime::format_duration(self.limits.timeout);
+        Status::deadline_exceeded(format!("the call took longer than {limit}"))
+    }
 }
 
-fn code_of(headers: &HeaderMap) -> Option<Code> {
-    headers.get(Status::GRPC_STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+/// tonic takes any POST for a call. A web page could then make calls, from loopback or with the browser's certificate.
+fn is_grpc(request: &Request<Incoming>) -> bool {
+    let kind = request.headers().get(header::CONTENT_TYPE);
+    request.version() == Version::HTTP_2 && kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
-fn at_capacity(noun: &str) -> Status {
-    Status::resource_exhausted(format!("the verifier is at capacity, with too many {noun}; try again shortly"))
+fn code_of(headers: &HeaderMap) -> Code {
+    headers.get(Status::GRPC_STATUS).map_or(Code::Unknown, |code| Code::from_bytes(code.as_bytes()))
 }
 
-fn too_slow(limit: Duration) -> Status {
-    Status::deadline_exceeded(format!("the call took longer than {}", humantime::format_duration(limit)))
+pub(crate) fn at_capacity(noun: &str) -> Status {
+    Status::resource_exhausted(format!("the verifier has too many {noun} to take more from you; try again shortly"))
 }
 
 fn stopping() -> Status {

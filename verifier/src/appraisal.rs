@@ -7,7 +7,7 @@ use shoal_attest::bundle::{Bundle, UnverifiedBundle};
 use shoal_attest::{Error, Fleet, Schedule};
 pub use shoal_proto::verifier::v1::Appraisal;
 
-use crate::{Verdict, verdict_of};
+use crate::{Verdict, printable, verdict_of};
 
 /// Long enough for a large swarm to deliver the next round's result before the last goes stale.
 const MAX_DEFAULT_GRACE: Duration = Duration::from_secs(300);
@@ -98,7 +98,7 @@ pub fn appraise(fleet: &Fleet, bytes: &[u8], demands: &Demands) -> Appraisal {
 }
 
 pub fn refusal(error: &Error) -> Appraisal {
-    Appraisal { verdict: verdict_of(error).into(), reason: error.to_string(), ..Appraisal::default() }
+    Appraisal { verdict: verdict_of(error).into(), reason: printable(&error.to_string()), ..Appraisal::default() }
 }
 
 #[cfg(test)]

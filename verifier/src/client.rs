@@ -14,6 +14,7 @@ use shoal_proto::verifier::v1::verifier_client::VerifierClient;
 use tonic::transport::{self, Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Code, Status, Streaming};
 
+use crate::pem::Pem;
 use crate::server::MAX_MESSAGE_BYTES;
 use crate::tls;
 
@@ -67,12 +68,17 @@ impl Connection {
         }
         // tonic does not choose among the providers that are linked in.
         tls::provider();
-        tls::read_certificates(ca)?;
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
         let mut config = ClientTlsConfig::new().domain_name(host).timeout(CONNECT_TIMEOUT);
-        config = config.ca_certificate(Certificate::from_pem(tls::read_pem(ca)?));
+        // tonic parses the files itself, but its errors would not say which is at fault.
+        let ca = Pem::read(ca)?;
+        ca.certificates()?;
+        config = config.ca_certificate(Certificate::from_pem(ca.text()));
         if let Some((certificate, key)) = identity {
-            config = config.identity(Identity::from_pem(tls::read_pem(certificate)?, tls::read_pem(key)?));
+            let (certificate, key) = (Pem::read(certificate)?, Pem::read(key)?);
+            certificate.certificates()?;
+            key.key()?;
+            config = config.identity(Identity::from_pem(certificate.text(), key.text()));
         }
         Ok(Self(endpoint.tls_config(config)?.connect().await?))
     }

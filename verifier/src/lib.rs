@@ -8,16 +8,20 @@ pub mod client;
 pub mod history;
 pub mod listener;
 pub mod monitor;
+mod outbox;
+mod pem;
 pub mod schemes;
 pub mod server;
 pub mod service;
+mod shares;
 pub mod tls;
 pub mod token;
+mod upload;
 mod verdict;
 pub mod web;
 pub mod workers;
 
-pub use verdict::{Refusal, Verdict, verdict_name, verdict_of};
+pub use verdict::{Refusal, Verdict, printable, verdict_name, verdict_of};
 
 pub const MAX_NAME_BYTES: usize = 64;
 

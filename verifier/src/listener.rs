@@ -1,7 +1,8 @@
 //! Accepts HTTP connections, for gRPC and for the status page: TLS, a limit on their number, and a clean end.
 
 use std::convert::Infallible;
-use std::io;
+use std::future::pending;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
@@ -22,6 +24,8 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tonic::body::Body;
 
+use crate::outbox::Outbox;
+use crate::shares::{Client, Pool};
 use crate::tls::{Rights, Tls};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,10 +33,20 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const STREAMS_PER_CONNECTION: u32 = 128;
+/// hyper's own default for HTTP/2. For HTTP/1 it would take 400 KiB.
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+/// Accepting fails again at once for as long as descriptors or memory are short.
+const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 /// How long calls under way get to finish when the daemon stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) type Handler = Arc<dyn Fn(Request<Incoming>, Rights) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
+pub(crate) type Handler = Arc<dyn Fn(Request<Incoming>, Peer) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub client: Client,
+    pub rights: Rights,
+}
 
 /// Tells servers to stop, by being dropped.
 #[derive(Default)]
@@ -56,7 +70,7 @@ impl Stop {
 pub struct Listener {
     socket: TcpListener,
     tls: Option<Arc<Tls>>,
-    max_connections: usize,
+    places: Pool,
 }
 
 impl Listener {
@@ -65,28 +79,24 @@ impl Listener {
         if tls.is_none() && !address.ip().is_loopback() {
             return Err(io::Error::other("listening beyond loopback needs TLS"));
         }
-        Ok(Self { socket: TcpListener::bind(address).await?, tls, max_connections })
+        Ok(Self { socket: TcpListener::bind(address).await?, tls, places: Pool::new(max_connections) })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
         self.socket.local_addr()
     }
 
-    pub(crate) async fn serve(self, handler: Handler, stop: Stop) {
+    /// A connection is closed if its client has not taken an answer within `answer_timeout`.
+    pub(crate) async fn serve(self, handler: Handler, answer_timeout: Duration, stop: Stop) {
+        let server = Arc::new(Server { tls: self.tls, handler, answer_timeout, stop: stop.clone() });
         let mut connections = JoinSet::new();
-        while let Some(accepted) =
-            tokio::select! { () = stop.wait() => None, accepted = self.socket.accept() => Some(accepted) }
+        while let Some((socket, client)) =
+            tokio::select! { () = stop.wait() => None, accepted = accept(&self.socket) => Some(accepted) }
         {
             while connections.try_join_next().is_some() {}
-            match accepted {
-                Ok((socket, _)) if connections.len() < self.max_connections => {
-                    connections.spawn(connect(socket, self.tls.clone(), handler.clone(), stop.clone()));
-                }
-                Ok(_) => tracing::debug!("a connection was closed, because there are too many"),
-                Err(cause) => {
-                    tracing::warn!("cannot accept a connection: {cause}");
-                    sleep(Duration::from_secs(1)).await;
-                }
+            match self.places.take(client, 1) {
+                Some(place) => drop(connections.spawn(server.clone().connect(socket, client).map(|()| drop(place)))),
+                None => tracing::debug!(?client, "a connection was closed, because there are too many"),
             }
         }
         drop(self.socket);
@@ -94,45 +104,85 @@ impl Listener {
     }
 }
 
-async fn connect(socket: TcpStream, tls: Option<Arc<Tls>>, handler: Handler, stop: Stop) {
-    socket.set_nodelay(true).ok();
-    let Some(tls) = tls else { return converse(socket, Rights::Change, handler, stop).await };
-    match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await.map_err(io::Error::from).flatten() {
-        Ok((stream, rights)) => converse(stream, rights, handler, stop).await,
-        Err(cause) => tracing::debug!("a TLS handshake failed: {cause}"),
+async fn accept(socket: &TcpListener) -> (TcpStream, Client) {
+    loop {
+        match socket.accept().await {
+            Ok((socket, address)) => return (socket, address.ip().into()),
+            // This one connection is gone, and no client may cause a pause for the rest.
+            Err(cause) if matches!(cause.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
+            Err(cause) => {
+                tracing::warn!("cannot accept a connection: {cause}");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
     }
 }
 
-async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    rights: Rights,
+struct Server {
+    tls: Option<Arc<Tls>>,
     handler: Handler,
+    answer_timeout: Duration,
     stop: Stop,
-) {
-    let is_used = AtomicBool::new(false);
-    let service = service_fn(|request| {
-        is_used.store(rights > Rights::Health, Ordering::Relaxed);
-        handler(request, rights).map(Ok::<_, Infallible>)
-    });
-    let mut server = auto::Builder::new(TokioExecutor::new());
-    server.http1().timer(TokioTimer::new()).header_read_timeout(FIRST_REQUEST_TIMEOUT);
-    server
+}
+
+impl Server {
+    async fn connect(self: Arc<Self>, socket: TcpStream, client: Client) {
+        socket.set_nodelay(true).ok();
+        let Some(tls) = &self.tls else { return self.converse(socket, Peer { client, rights: Rights::Change }).await };
+        match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await.map_err(io::Error::from).flatten() {
+            Ok((stream, rights, withdrawal)) => tokio::select! {
+                () = self.converse(stream, Peer { client, rights }) => {}
+                cause = withdrawal => tracing::info!(?client, "a client's connection was closed: {cause}"),
+            },
+            Err(cause) => tracing::debug!(?client, "a TLS handshake failed: {cause}"),
+        }
+    }
+
+    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, peer: Peer) {
+        let (is_used, outbox) = (AtomicBool::new(false), Outbox::default());
+        let service = service_fn(|request| {
+            is_used.store(peer.rights > Rights::Health, Ordering::Relaxed);
+            let outbox = outbox.clone();
+            let track = |body: Body| Body::new(body.map_frame(move |frame| frame.map_data(|data| outbox.track(data))));
+            (self.handler)(request, peer).map(|response| Ok::<_, Infallible>(response.map(track)))
+        });
+        let protocols = protocols();
+        let mut connection = pin!(protocols.serve_connection(TokioIo::new(stream), service));
+        let unused = async {
+            sleep(FIRST_REQUEST_TIMEOUT).await;
+            if is_used.load(Ordering::Relaxed) {
+                pending::<()>().await;
+            }
+        };
+        tokio::select! {
+            _ = connection.as_mut() => return,
+            () = outbox.overdue(self.answer_timeout) => {
+                return tracing::debug!(client = ?peer.client, "a connection was closed, because it took no answers");
+            }
+            () = unused => {}
+            () = self.stop.wait() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        timeout(DRAIN_TIMEOUT, connection).await.ok();
+    }
+}
+
+fn protocols() -> auto::Builder<TokioExecutor> {
+    let mut protocols = auto::Builder::new(TokioExecutor::new());
+    protocols
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(FIRST_REQUEST_TIMEOUT)
+        .max_buf_size(MAX_HEADER_BYTES as usize)
+        // Otherwise hyper may copy an answer, which would then count as sent.
+        .writev(true);
+    protocols
         .http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(KEEP_ALIVE)
-        .max_concurrent_streams(STREAMS_PER_CONNECTION);
-    let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service));
-    let unused = async {
-        sleep(FIRST_REQUEST_TIMEOUT).await;
-        if is_used.load(Ordering::Relaxed) {
-            std::future::pending::<()>().await;
-        }
-    };
-    tokio::select! {
-        _ = connection.as_mut() => return,
-        () = unused => {}
-        () = stop.wait() => {}
-    }
-    connection.as_mut().graceful_shutdown();
-    timeout(DRAIN_TIMEOUT, connection).await.ok();
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        // A client may cancel all its calls at once. By default h2 takes more than 20 for an attack, and hangs up.
+        .max_pending_accept_reset_streams(STREAMS_PER_CONNECTION as usize);
+    protocols
 }

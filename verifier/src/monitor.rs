@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http_body_util::Full;
 use hyper::body::Bytes;
+use hyper::http::uri::Authority;
 use hyper::{Request, Uri, header};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
@@ -35,8 +36,11 @@ pub struct Webhook {
 
 impl Webhook {
     pub fn parse_url(url: &str) -> Option<Uri> {
-        let has_host =
-            |url: &Uri| url.authority().is_some_and(|at| !at.host().is_empty() && !at.as_str().contains('@'));
+        // `Uri` takes anything for a port, and the client would go to the default port instead of one that is no number.
+        let is_whole = |at: &Authority| at.port().is_some() || at.as_str() == at.host();
+        let has_host = |url: &Uri| {
+            url.authority().is_some_and(|at| !at.host().is_empty() && !at.as_str().contains('@') && is_whole(at))
+        };
         url.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && has_host(url))
     }
 
@@ -61,7 +65,8 @@ impl Webhook {
         for pause in PAUSES {
             sleep(pause).await;
             let request = Request::post(&self.url).header(header::CONTENT_TYPE, "application/json");
-            let request = request.body(event.to_string().into()).expect("the URL and the header are valid");
+            let request = request.header(header::USER_AGENT, concat!("shoal/", env!("CARGO_PKG_VERSION")));
+            let request = request.body(event.to_string().into()).expect("the URL and the headers are valid");
             match timeout(ATTEMPT_TIMEOUT, self.client.request(request)).await {
                 Ok(Ok(response)) if response.status().is_success() => return true,
                 Ok(Ok(response)) => tracing::warn!("the webhook answered {}", response.status()),

@@ -17,7 +17,7 @@ use crate::service::Service;
 /// The largest bundle, and room for the fields around it.
 pub const MAX_MESSAGE_BYTES: usize = shoal_attest::bundle::MAX_BYTES + (64 << 10);
 
-/// Over all connections together.
+/// Over all connections together. One client may have half of what the others leave.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub timeout: Duration,
@@ -83,6 +83,6 @@ pub async fn serve(listener: Listener, services: Services, limits: Limits, stop:
         routes = routes.add_service(VerifierServer::new(swarm).max_decoding_message_size(MAX_MESSAGE_BYTES));
     }
     let admission = Arc::new(Admission::new(routes, limits, services.schemes.activity.clone(), stop.clone()));
-    let handler = Arc::new(move |request, rights| admission.clone().handle(request, rights).boxed());
-    tokio::join!(listener.serve(handler, stop.clone()), report_health);
+    let handler = Arc::new(move |request, peer| admission.clone().handle(request, peer).boxed());
+    tokio::join!(listener.serve(handler, limits.timeout, stop.clone()), report_health);
 }

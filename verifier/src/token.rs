@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use ear::{Algorithm, Ear, RawValue, TrustTier, VerifierID};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use shoal_attest::{Error, Result};
 use shoal_proto::verifier::v1::finding::Details;
@@ -12,24 +14,24 @@ use shoal_proto::verifier::v1::item::Evidence;
 use shoal_proto::verifier::v1::{Appraisal, Finding};
 use zeroize::Zeroizing;
 
+use crate::pem::Pem;
 use crate::schemes::{Nonce, Scheme};
-use crate::{Verdict, tls, verdict_name};
+use crate::{Verdict, verdict_name};
 
+/// That of draft-ietf-rats-ear-04.
+const PROFILE: &str = "tag:ietf.org,2026:rats/ear#04";
 /// For every verdict but a round's that still holds, which lasts until it goes stale.
 const LIFETIME: Duration = Duration::from_secs(300);
 
-type Claims = Vec<(&'static str, RawValue)>;
-
 pub struct Signer {
-    key: Zeroizing<Vec<u8>>,
+    key: EncodingKey,
 }
 
 impl Signer {
     pub fn read(path: &Path) -> Result<Self> {
-        let signer = Self { key: Zeroizing::new(tls::read_key(path)?.secret_der().to_vec()) };
-        let trial = signer.sign("trial", Verdict::Unspecified, Claims::new(), None, None);
-        trial.map_err(|_| Error::malformed("is not a P-256 key in PKCS #8").in_file(path))?;
-        Ok(signer)
+        let key = EncodingKey::from_ec_der(Zeroizing::new(Pem::read(path)?.key()?).secret_der());
+        let trial = jsonwebtoken::encode(&Header::new(Algorithm::ES256), &json!({}), &key);
+        trial.map(|_| Self { key }).map_err(|_| Error::malformed("is not a P-256 key in PKCS #8").in_file(path))
     }
 
     /// `bundle` is the digest of a bundle that the caller sent. A round's own result has none.
@@ -40,19 +42,22 @@ impl Signer {
         expected: u64,
         bundle: Option<String>,
     ) -> String {
-        let number = |value: u64| RawValue::Integer(value.try_into().unwrap_or(i64::MAX));
-        let mut claims = vec![
-            ("fleet", text(hex::encode(fleet))),
-            ("round", number(appraisal.round)),
-            ("policy", number(appraisal.policy)),
-            ("context", text(&appraisal.context)),
-            ("devices", number(appraisal.devices)),
-            ("expected", number(expected)),
-        ];
-        claims.extend(bundle.map(|digest| ("bundle-sha256", text(digest))));
+        // Readers of these tokens hold numbers in 64 bits with a sign.
+        let number = |value: u64| i64::try_from(value).unwrap_or(i64::MAX);
+        let mut claims = json!({
+            "fleet": hex::encode(fleet),
+            "round": number(appraisal.round),
+            "policy": number(appraisal.policy),
+            "context": appraisal.context,
+            "devices": number(appraisal.devices),
+            "expected": number(expected),
+        });
+        if let Some(digest) = bundle {
+            claims["bundle-sha256"] = digest.into();
+        }
         let holds = matches!(appraisal.verdict(), Verdict::Valid | Verdict::TooFew);
         let expires = appraisal.fresh_until.parse().ok().filter(|_| holds);
-        or_nothing(self.sign("swarm", appraisal.verdict(), claims, expires, None))
+        self.sign("swarm", appraisal.verdict(), claims, expires, None)
     }
 
     pub(crate) fn of_finding(&self, finding: &Finding, evidence: &Evidence, nonce: Option<&Nonce>) -> String {
@@ -67,69 +72,60 @@ impl Signer {
                 ("passport-sha256", files.passport.as_ref()),
             ],
         };
-        let mut claims = vec![
-            ("anchor", text(&finding.anchor)),
-            ("trusted", RawValue::Bool(finding.trusted)),
-            ("fresh", RawValue::Bool(finding.fresh)),
-        ];
-        claims.extend(files.into_iter().filter_map(|(name, file)| Some((name, text(digest(file?))))));
-        claims.extend(finding.details.as_ref().map(|details| match details {
-            Details::Groth16(proof) => {
-                ("public-inputs", RawValue::Array(proof.public_inputs.iter().map(text).collect()))
-            }
-            Details::Epid(signature) => ("group", text(&signature.group)),
-            Details::Reflow(object) => ("identity", text(&object.identity)),
-        }));
-        or_nothing(self.sign(
-            Scheme::of(evidence).name(),
-            finding.verdict(),
-            claims,
-            None,
-            nonce.filter(|_| finding.fresh),
-        ))
+        let mut claims = json!({ "anchor": finding.anchor, "trusted": finding.trusted, "fresh": finding.fresh });
+        for (name, file) in files.into_iter().filter_map(|(name, file)| Some((name, file?))) {
+            claims[name] = digest(file).into();
+        }
+        match &finding.details {
+            Some(Details::Groth16(proof)) => claims["public-inputs"] = json!(proof.public_inputs),
+            Some(Details::Epid(signature)) => claims["group"] = json!(signature.group),
+            Some(Details::Reflow(object)) => claims["identity"] = json!(object.identity),
+            None => {}
+        }
+        self.sign(Scheme::of(evidence).name(), finding.verdict(), claims, None, nonce.filter(|_| finding.fresh))
     }
 
     fn sign(
         &self,
         scheme: &str,
         verdict: Verdict,
-        mut claims: Claims,
+        mut claims: Value,
         expires: Option<Timestamp>,
         nonce: Option<&Nonce>,
-    ) -> Result<String, ear::Error> {
-        claims.push(("verdict", text(verdict_name(verdict))));
-        let status = match verdict {
-            Verdict::Valid => TrustTier::Affirming,
-            Verdict::TooFew => TrustTier::Warning,
-            // These say nothing of the attester, for or against.
-            Verdict::Stale | Verdict::Unauthenticated | Verdict::Malformed | Verdict::Unspecified => TrustTier::None,
-            _ => TrustTier::Contraindicated,
-        };
-        let verifier_claims = claims.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let token = Ear {
-            profile: ear::EAR_PROFILE.to_owned(),
-            exp: Some(expires.unwrap_or_else(|| Timestamp::now() + LIFETIME).as_second()),
-            vid: VerifierID {
-                build: concat!("shoal ", env!("CARGO_PKG_VERSION")).to_owned(),
-                developer: "Shoal".to_owned(),
-            },
-            submods: [(scheme.to_owned(), ear::Appraisal { status, verifier_claims, ..ear::Appraisal::new() })].into(),
-            nonce: nonce.map(|nonce| nonce.as_slice().try_into()).transpose()?,
-            ..Ear::new()
-        };
-        token.sign_jwk_der(Algorithm::ES256, &self.key)
+    ) -> String {
+        claims["verdict"] = verdict_name(verdict).into();
+        let now = Timestamp::now();
+        let mut token = json!({
+            "eat_profile": PROFILE,
+            "iat": now.as_second(),
+            "exp": expires.unwrap_or(now + LIFETIME).as_second(),
+            "ear_verifier_id": { "developer": "Shoal", "build": concat!("shoal ", env!("CARGO_PKG_VERSION")) },
+            "submods": { scheme: { "ear_status": status_of(verdict), "ear_verifier_claims": claims } },
+        });
+        if let Some(nonce) = nonce {
+            token["eat_nonce"] = BASE64_URL_SAFE_NO_PAD.encode(nonce).into();
+        }
+        let signed = jsonwebtoken::encode(&Header::new(Algorithm::ES256), &token, &self.key);
+        signed.expect("the key was tried when it was read")
+    }
+}
+
+fn status_of(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Valid => "affirming",
+        Verdict::TooFew => "warning",
+        // These say nothing of the attester, for or against.
+        Verdict::Stale | Verdict::Unauthenticated | Verdict::Malformed | Verdict::Error | Verdict::Unspecified => {
+            "none"
+        }
+        Verdict::Invalid
+        | Verdict::RevokedGroup
+        | Verdict::RevokedKey
+        | Verdict::RevokedSignature
+        | Verdict::RevokedVerifier => "contraindicated",
     }
 }
 
 pub(crate) fn digest(file: &[u8]) -> String {
     hex::encode(Sha256::digest(file))
-}
-
-fn text(value: impl Into<String>) -> RawValue {
-    RawValue::String(value.into())
-}
-
-/// The key was tried when it was read, so this fails only for a result that went stale a moment ago.
-fn or_nothing(token: Result<String, ear::Error>) -> String {
-    token.inspect_err(|cause| tracing::warn!("a verdict goes out without its token: {cause}")).unwrap_or_default()
 }

@@ -1,3 +1,5 @@
+//! Verdicts, and the reasons that go with them.
+
 use std::fmt::Display;
 
 use shoal_attest::Error;
@@ -18,6 +20,19 @@ pub fn verdict_of(error: &Error) -> Verdict {
     }
 }
 
+/// Escapes whatever could break a line, drive a terminal or reorder text. A reason may quote anybody's input.
+pub fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(letter.escape_default());
+        } else {
+            line.push(letter);
+        }
+    }
+    line
+}
+
 /// Why input was refused, from whichever library refused it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]
@@ -28,7 +43,7 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(verdict: Verdict, reason: impl Display) -> Self {
-        Self { verdict, reason: reason.to_string() }
+        Self { verdict, reason: printable(&reason.to_string()) }
     }
 
     pub fn malformed(reason: impl Display) -> Self {

@@ -73,7 +73,7 @@ fn rounds(swarm: &Service, now: Timestamp) -> String {
     };
     // The current round shows once it has a result, and every earlier one in any case.
     let last = newest.max(schedule.round_at(now).saturating_sub(1));
-    let shown = oldest.max((last + 1).saturating_sub(SUMMARISED_ROUNDS as u64))..=last;
+    let shown = oldest.max(last.saturating_sub(SUMMARISED_ROUNDS as u64 - 1))..=last;
     let (mut devices, mut seconds) = (Vec::new(), Vec::new());
     for round in shown {
         let summary = summaries.get(&round);

@@ -1,0 +1,101 @@
+//! The webhook, over HTTP and over HTTPS.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::process::Stdio;
+use std::time::Duration;
+
+use serde_json::Value;
+use shoal_verifier::monitor::Webhook;
+use tokio::io::AsyncBufReadExt;
+
+use crate::common::eventually;
+use crate::desk::Desk;
+use crate::site::{PAGE, Site, command, fetch, has_tool};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn receive(hook: &TcpListener, status: u16) -> Value {
+    let mut request = BufReader::new(hook.accept().unwrap().0);
+    let head: Vec<_> = request.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    assert_eq!(head[0], "POST /hook-secret HTTP/1.1");
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")).unwrap().parse().unwrap();
+    let event = serde_json::from_reader(request.by_ref().take(length)).unwrap();
+    write!(request.get_mut(), "HTTP/1.1 {status} Status\r\nlocation: /moved\r\ncontent-length: 0\r\n\r\n").unwrap();
+    event
+}
+
+#[test]
+fn the_webhook_hears_of_each_missed_round_and_of_recovery() {
+    let (site, hook) = (Site::new(Desk::new(), SECOND, Duration::ZERO), TcpListener::bind("127.0.0.1:0").unwrap());
+    // Of every four rounds, one brings nothing, one too few, and two enough.
+    (1..400).filter(|round| round % 4 > 0).for_each(|round| site.remember(round, 6 + round % 4, 0));
+    let url = format!("http://{}/hook-secret", hook.local_addr().unwrap());
+    let daemon = site.serve(&format!("{PAGE}[results]\nexpected-devices = 8\nwebhook = '{url}'"));
+
+    // A redirect is a failure like any other, and is not followed.
+    assert_eq!(receive(&hook, 307), receive(&hook, 204));
+    let mut seen = std::collections::BTreeSet::new();
+    while seen.len() < 3 {
+        let event = receive(&hook, 204);
+        let place = event["round"].as_u64().unwrap() % 4;
+        let expected = [
+            ("missed", "no-result", 0),
+            ("missed", "too-few", 7),
+            ("recovered", "valid", 8),
+            ("recovered", "valid", 9),
+        ];
+        let (kind, verdict, devices) = expected[place as usize];
+        assert!(event["event"] == kind && event["verdict"] == verdict && event["devices"] == devices, "{event}");
+        assert_eq!(event["expected"], 8);
+        seen.insert(verdict);
+    }
+    assert!(!fetch(&daemon, "GET /metrics").contains("shoal_missed_rounds_total 0"));
+    let log = daemon.process.log();
+    assert!(log.contains("the webhook answered 307") && !log.contains("hook-secret"), "{log}");
+}
+
+/// socat is the TLS server, so the other side of the handshake is OpenSSL's.
+#[tokio::test]
+async fn an_https_webhook_must_have_a_trusted_certificate_for_its_name() {
+    let (site, hook) = (Site::new(Desk::new(), SECOND, Duration::ZERO), TcpListener::bind("127.0.0.1:0").unwrap());
+    if !has_tool(&site.desk, "socat", &["-V"]) {
+        return;
+    }
+    site.desk.ok("certificates tls");
+    site.desk.ok("certificates other");
+    for (host, ca, refusal) in [
+        ("127.0.0.1", "other", Some("UnknownIssuer")),
+        ("127.0.0.2", "tls", Some("not valid for name")),
+        ("127.0.0.1", "tls", None),
+    ] {
+        let listen = format!("OPENSSL-LISTEN:0,bind={host},cert=tls/server.pem,key=tls/server.key,verify=0");
+        let mut socat = tokio::process::Command::from(command(&site.desk, "socat"));
+        socat.args(["-d", "-d", &listen, &format!("TCP:{}", hook.local_addr().unwrap())]);
+        let mut socat = socat.stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let mut notices = tokio::io::BufReader::new(socat.stderr.take().unwrap()).lines();
+        let address = loop {
+            let notice = notices.next_line().await.unwrap().expect("socat listens");
+            if let Some((_, address)) = notice.split_once("listening on AF=2 ") {
+                break address.to_owned();
+            }
+        };
+        site.configure(&format!("results.webhook = 'https://{address}/hook-secret'"));
+        let process = site.serve_after(&format!("unset SSL_CERT_DIR; export SSL_CERT_FILE={ca}/ca.pem")).await;
+        match refusal {
+            Some(cause) => eventually(cause, async || process.log().contains(cause).then_some(())).await,
+            None => assert_eq!(receive(&hook, 204)["verdict"], "no-result"),
+        }
+        assert!(!process.log().contains("hook-secret"));
+    }
+}
+
+#[test]
+fn a_mistyped_port_is_refused() {
+    for url in ["http://localhost:80800/", "https://localhost:44e/", "http://[::1]:x/"] {
+        assert!(Webhook::parse_url(url).is_none(), "{url}");
+    }
+    for url in ["http://localhost", "https://[::1]/a?b", "https://[::1]:8443/"] {
+        assert!(Webhook::parse_url(url).is_some(), "{url}");
+    }
+}
