@@ -59,7 +59,10 @@ async fn shows(site: &Site, heading: &str, phrase: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_guide_makes_a_fleet_that_loses_no_round_with_a_verifier_or_a_board() {
     let _turn = swarm_turn().await;
-    let Some(site) = Site::new(&["board-1", "board-2", "verifier-1", "verifier-2", "pump-1", "pump-2"]) else { return };
+    let Some(site) = Site::new(&["board-1", "board-2", "verifier-1", "verifier-2", "verifier-3", "pump-1", "pump-2"])
+    else {
+        return;
+    };
     // A device can send only to port 7400, so it cannot even refuse a connection.
     site.run(
         "for host in pump-{1,2}.example; do
@@ -101,6 +104,9 @@ async fn the_guide_makes_a_fleet_that_loses_no_round_with_a_verifier_or_a_board(
 
     site.run(&commands("Bring them back"));
     gets(&site, "verifier-1", current_round(&site)).await;
+
+    site.run(&commands("Add a verifier"));
+    gets(&site, "verifier-3", current_round(&site)).await;
 }
 
 fn clients_need_a_certificate(site: &Site) {
