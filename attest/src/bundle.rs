@@ -1,5 +1,6 @@
 //! A round's proof with the tags of the devices that it covers.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -101,8 +102,11 @@ impl Bundle {
     /// Merges the parts into one proof where the back end can, reporting each merge to `progress`.
     pub fn merge_parts(&self, mut progress: impl FnMut()) -> Result<Self> {
         let (backend, context) = (self.statement.fleet().backend(), self.statement.context());
-        let mut parts = std::collections::VecDeque::from(self.parts.to_vec());
-        while parts.len() > 1 && backend.can_merge() {
+        if self.parts.len() == 1 || !backend.can_merge() {
+            return Ok(self.clone());
+        }
+        let mut parts = VecDeque::from(self.parts.to_vec());
+        while parts.len() > 1 {
             let pair: Vec<Part> = parts.drain(..2).collect();
             parts.push_back(Part { proof: backend.merge(context, &pair[0], &pair[1])?, tags: distinct_tags(&pair)? });
             progress();

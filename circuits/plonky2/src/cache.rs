@@ -51,7 +51,7 @@ fn prepare(pinned: &Pinned, built: Built) -> Result<Circuit> {
 fn load(path: &Path, pinned: &Pinned) -> Result<Circuit> {
     let bytes = files::read(path, MAX_FILE_BYTES)?;
     check_digest(&bytes, pinned).map_err(|error| error.in_file(path))?;
-    Circuit::read(bytes.as_slice(), &GeneratorSerializer::default()).map_err(prover_error)
+    Circuit::from_bytes(&bytes, &GeneratorSerializer::default()).map_err(prover_error)
 }
 
 fn store(path: &Path, pinned: &Pinned, circuit: &Circuit) -> Result<()> {

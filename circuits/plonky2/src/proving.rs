@@ -89,7 +89,8 @@ impl Prover {
 
     pub fn prove(self, circuit: &Circuit, assignment: PartialWitness<F>) -> Result<Proof> {
         let proof = match self {
-            Self::Honest => circuit.prove(assignment),
+            // The wrapper verifies an attestation's proof, and a bundle verifies the others as it takes them.
+            Self::Honest => circuit.prove_unverified(assignment),
             Self::Dishonest => shoal_prover::danger::prove_unchecked(circuit, assignment, &[]),
         };
         proof.map_err(prover_error)

@@ -66,12 +66,16 @@ impl Circuit {
 
     /// Proves on all cores. The library's verifier has accepted every proof that this returns.
     pub fn prove(&self, inputs: PartialWitness<F>) -> Result<Proof, Error> {
-        contain(Error::Internal, || {
-            let proof = prove(self, Witness::generate(self, &[], inputs, Checks::Refuse)?)?;
-            // A gate that does not hold still gives a quotient, so only verifying shows it.
-            let verdict = self.verifier.verify(proof.clone());
-            verdict.map(|()| proof).map_err(|_| Error::Unsatisfied("a gate's constraint does not hold".into()))
-        })
+        let proof = self.prove_unverified(inputs)?;
+        // A gate that does not hold still gives a quotient, so only verifying shows it.
+        let unsatisfied = || Error::Unsatisfied("a gate's constraint does not hold".into());
+        contain(Error::Internal, || self.verifier.verify(proof.clone()).map_err(|_| unsatisfied()))?;
+        Ok(proof)
+    }
+
+    /// For a caller that verifies the proof anyway, natively or within another proof.
+    pub fn prove_unverified(&self, inputs: PartialWitness<F>) -> Result<Proof, Error> {
+        contain(Error::Internal, || prove(self, || Witness::generate(self, &[], inputs, Checks::Refuse)))
     }
 
     pub(crate) fn common(&self) -> &CommonCircuitData<F, D> {

@@ -121,7 +121,9 @@ pub(crate) fn running_products(
             sources[product_index(repetition, chunk, repetitions.len(), chunks)] = &products.as_flattened()[chunk..];
         }
     }
-    Polynomials::from_values(domain, count, |index, row| GoldilocksField(sources[index][row * chunks]))
+    let mut polynomials = Polynomials::zero(count, domain.rows)?;
+    polynomials.set_values(domain, |index, row| GoldilocksField(sources[index][row * chunks]))?;
+    Ok(polynomials)
 }
 
 #[inline(always)]

@@ -13,8 +13,6 @@ pub enum Error {
     Damaged(&'static str),
     #[error("the circuit cannot be stored: a gate or witness generator has no serializer")]
     NotSerializable,
-    #[error("cannot read the stored circuit: {0}")]
-    Io(std::io::Error),
     #[error("cannot get memory for the prover: {0}")]
     Memory(std::io::Error),
     /// Happens to about one proof in 2^44.

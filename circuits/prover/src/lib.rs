@@ -65,7 +65,7 @@ pub mod danger {
         overrides: &[(Target, F)],
     ) -> Result<Proof, Error> {
         contain(Error::Internal, || {
-            crate::prove::prove(circuit, Witness::generate(circuit, overrides, inputs, Checks::Skip)?)
+            crate::prove::prove(circuit, || Witness::generate(circuit, overrides, inputs, Checks::Skip))
         })
     }
 }

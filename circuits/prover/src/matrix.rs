@@ -2,7 +2,7 @@
 //!
 //! The allocator would keep freed pages, with the witness in them.
 
-use memmap2::MmapMut;
+use memmap2::{Advice, MmapMut};
 use rayon::prelude::*;
 
 use crate::Error;
@@ -22,6 +22,12 @@ impl Matrix {
         let stride = rows + usize::from(columns > 1);
         let memory = MmapMut::map_anon(columns * stride * size_of::<Block>()).map_err(Error::Memory)?;
         Ok(Self { memory, columns, rows, stride })
+    }
+
+    /// Takes the page faults now, on this core. Huge pages would avoid them, but are slower on some virtual machines.
+    pub(crate) fn fault_in(&self) {
+        // A kernel that refuses takes them later.
+        let _ = self.memory.advise(Advice::PopulateWrite);
     }
 
     pub(crate) fn width(&self) -> usize {

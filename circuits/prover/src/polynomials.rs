@@ -58,28 +58,32 @@ impl Polynomials {
         coefficient: impl Fn(usize, usize) -> F + Sync,
     ) -> Result<Self, Error> {
         let mut polynomials = Self::zero(count, rows)?;
+        polynomials.fill(coefficient);
+        Ok(polynomials)
+    }
+
+    /// To the polynomials that take `value(polynomial, row)`.
+    pub(crate) fn set_values(
+        &mut self,
+        domain: &Domain,
+        value: impl Fn(usize, usize) -> F + Sync,
+    ) -> Result<(), Error> {
+        self.fill(value);
+        self.groups.par_columns_mut().try_for_each(|blocks| domain.interpolate(blocks))
+    }
+
+    fn fill(&mut self, element: impl Fn(usize, usize) -> F + Sync) {
+        let count = self.count;
         // Row by row, which is how the library lays out a witness.
-        polynomials.groups.bands_mut(ROWS_PER_TASK).into_par_iter().enumerate().for_each(|(task, mut groups)| {
+        self.groups.bands_mut(ROWS_PER_TASK).into_par_iter().enumerate().for_each(|(task, mut groups)| {
             for row in 0..groups[0].len() {
                 for (group, blocks) in groups.iter_mut().enumerate() {
                     for (word, index) in blocks[row].iter_mut().zip(group * BLOCK..count) {
-                        *word = coefficient(index, task * ROWS_PER_TASK + row).to_canonical_u64();
+                        *word = element(index, task * ROWS_PER_TASK + row).to_canonical_u64();
                     }
                 }
             }
         });
-        Ok(polynomials)
-    }
-
-    /// From `value(polynomial, row)`.
-    pub(crate) fn from_values(
-        domain: &Domain,
-        count: usize,
-        value: impl Fn(usize, usize) -> F + Sync,
-    ) -> Result<Self, Error> {
-        let mut polynomials = Self::from_coefficients(count, domain.rows, value)?;
-        polynomials.groups.par_columns_mut().try_for_each(|blocks| domain.interpolate(blocks))?;
-        Ok(polynomials)
     }
 
     pub(crate) fn coefficient(&self, index: usize, degree: usize) -> F {

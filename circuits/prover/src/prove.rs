@@ -15,14 +15,24 @@ use crate::witness::Witness;
 use crate::workspace::Workspace;
 use crate::{Circuit, D, Error, Extension, F, Proof, Transcript, fri};
 
-pub(crate) fn prove(circuit: &Circuit, witness: Witness) -> Result<Proof, Error> {
+pub(crate) fn prove<'a>(
+    circuit: &Circuit,
+    generate: impl FnOnce() -> Result<Witness<'a>, Error> + Send,
+) -> Result<Proof, Error> {
     let common = circuit.common();
     let repeats = common.config.num_challenges;
-    let domain = &Domain::new(circuit.backend, common.degree_bits())?;
     let (constants, labels) = (circuit.constants(), circuit.labels());
     let product_count = common.partial_products_range().end;
     let counts = [constants.count, labels.count, common.config.num_wires, product_count, NEXT_PRODUCTS + repeats];
-    let mut workspace = Workspace::new(domain, &counts)?;
+    // The library's generators run on one core, so another sets up the memory meanwhile.
+    let (witness, prepared) = rayon::join(generate, || {
+        let domain = Domain::new(circuit.backend, common.degree_bits())?;
+        let wires = Polynomials::zero(common.config.num_wires, domain.rows)?;
+        wires.groups.fault_in();
+        Ok::<_, Error>((Workspace::new(&domain, &counts)?, wires, domain))
+    });
+    let (witness, (mut workspace, mut wires, domain)) = (witness?, prepared?);
+    let domain = &domain;
     let commit = |polynomials, workspace: &mut Workspace, transcript: &mut Transcript| {
         let commitment = Commitment::new(domain, workspace, [polynomials], common.config.zero_knowledge)?;
         let cap = commitment.tree.cap(common.config.fri_config.cap_height);
@@ -37,9 +47,9 @@ pub(crate) fn prove(circuit: &Circuit, witness: Witness) -> Result<Proof, Error>
     transcript.observe_elements(&circuit.verifier.verifier_only.circuit_digest.elements);
     transcript.observe_elements(&public_inputs_hash.elements);
 
-    let wires = Polynomials::from_values(domain, common.config.num_wires, |wire, row| witness.wire(wire, row))?;
-    drop(witness);
-    let (wires_commitment, wires_cap) = commit(wires, &mut workspace, transcript)?;
+    wires.set_values(domain, |wire, row| witness.wire(wire, row))?;
+    let ((), committed) = rayon::join(|| drop(witness), || commit(wires, &mut workspace, transcript));
+    let (wires_commitment, wires_cap) = committed?;
     let wires = &wires_commitment.batches[0];
 
     let (betas, gammas) = (transcript.get_n_challenges(repeats), transcript.get_n_challenges(repeats));

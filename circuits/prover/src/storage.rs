@@ -1,15 +1,15 @@
 //! A circuit as bytes, which are the same on every machine.
 //!
-//! After the header come three sections, each behind its length: the verifier's data, the public inputs with the
-//! generators, and the copy classes. The coefficients and Merkle tree of the fixed polynomials follow as they lie in
-//! memory. Every number is little-endian and every field element canonical.
+//! After the header comes the number of sections, then each behind its length: the verifier's data, the public inputs,
+//! the copy classes, and the generators in batches that decode side by side. The coefficients and Merkle tree of the
+//! fixed polynomials follow as they lie in memory. Every number is little-endian and every field element canonical.
 
-use std::io::{self, Read};
-
+use plonky2::iop::generator::WitnessGeneratorRef;
 use plonky2::plonk::circuit_data::{CommonCircuitData, VerifierCircuitData};
 use plonky2::util::serialization::{
-    Buffer, DefaultGateSerializer, IoResult, Read as _, WitnessGeneratorSerializer, Write as _,
+    Buffer, DefaultGateSerializer, IoResult, Read as _, Remaining as _, WitnessGeneratorSerializer, Write as _,
 };
+use rayon::prelude::*;
 
 use crate::circuit::supported_gates;
 use crate::commitment::Commitment;
@@ -21,20 +21,20 @@ use crate::polynomials::Polynomials;
 use crate::witness::Generators;
 use crate::{Circuit, D, Error, F};
 
-const HEADER: &[u8; 16] = b"shoal circuit 1\n";
+const HEADER: &[u8] = b"shoal circuit 1\n";
+const GENERATORS_PER_SECTION: usize = 8192;
 const UNDECODABLE: Error = Error::Damaged("it does not decode");
 const TRUNCATED: Error = Error::Damaged("it ends early");
 
+type Serializer<'a> = &'a (dyn WitnessGeneratorSerializer<F, D> + Sync);
+type Common = CommonCircuitData<F, D>;
+
 impl Circuit {
-    /// The bytes for [`Circuit::read`]. `serializer` must know each of the circuit's witness generators.
-    pub fn to_bytes(&self, serializer: &dyn WitnessGeneratorSerializer<F, D>) -> Result<Vec<u8>, Error> {
-        let mut bytes = HEADER.to_vec();
-        for section in [
-            self.verifier.to_bytes(&DefaultGateSerializer),
-            encode_generators(&self.generators, serializer, self.common()),
-            Ok(encode_classes(&self.generators.classes)),
-        ] {
-            let section = section.map_err(|_| Error::NotSerializable)?;
+    /// The bytes for [`Circuit::from_bytes`]. `serializer` must know each of the circuit's witness generators.
+    pub fn to_bytes(&self, serializer: Serializer) -> Result<Vec<u8>, Error> {
+        let sections = self.sections(serializer).map_err(|_| Error::NotSerializable)?;
+        let mut bytes = [HEADER, &(sections.len() as u64).to_le_bytes()].concat();
+        for section in sections {
             bytes.extend((section.len() as u64).to_le_bytes());
             bytes.extend(section);
         }
@@ -46,102 +46,90 @@ impl Circuit {
         Ok(bytes)
     }
 
-    /// Reads what [`Circuit::to_bytes`] wrote, in a few large reads.
-    ///
     /// The bytes are trusted: an altered circuit could put the witness into its proofs. Check their digest.
-    pub fn read(mut source: impl Read, serializer: &dyn WitnessGeneratorSerializer<F, D>) -> Result<Self, Error> {
+    pub fn from_bytes(bytes: &[u8], serializer: Serializer) -> Result<Self, Error> {
         let backend = Backend::selected()?;
-        contain(UNDECODABLE, || read(&mut source, serializer, backend))
+        contain(UNDECODABLE, || decode(bytes, serializer, backend))
+    }
+
+    fn sections(&self, serializer: Serializer) -> IoResult<Vec<Vec<u8>>> {
+        let mut public_inputs = Vec::new();
+        public_inputs.write_target_vec(&self.generators.public_inputs)?;
+        let verifier = self.verifier.to_bytes(&DefaultGateSerializer)?;
+        let mut sections = vec![verifier, public_inputs, encode_classes(&self.generators.classes)];
+        for batch in self.generators.list.chunks(GENERATORS_PER_SECTION) {
+            let mut bytes = Vec::new();
+            batch.iter().try_for_each(|generator| serializer.write_generator(&mut bytes, generator, self.common()))?;
+            sections.push(bytes);
+        }
+        Ok(sections)
     }
 }
 
-fn read(
-    source: &mut dyn Read,
-    serializer: &dyn WitnessGeneratorSerializer<F, D>,
-    backend: Backend,
-) -> Result<Circuit, Error> {
-    if &read_array(source)? != HEADER {
+fn decode(mut bytes: &[u8], serializer: Serializer, backend: Backend) -> Result<Circuit, Error> {
+    if take(&mut bytes, HEADER.len())? != HEADER {
         return Err(Error::Damaged("it is not a circuit, or is one of another version"));
     }
+    let sections = (0..take_length(&mut bytes)?).map(|_| {
+        let length = take_length(&mut bytes)?;
+        take(&mut bytes, length)
+    });
+    let sections = sections.collect::<Result<Vec<_>, _>>()?;
+    let [verifier, public_inputs, classes, batches @ ..] = &sections[..] else { return Err(UNDECODABLE) };
     let verifier =
-        VerifierCircuitData::from_bytes(read_section(source)?, &DefaultGateSerializer).map_err(|_| UNDECODABLE)?;
+        VerifierCircuitData::from_bytes(verifier.to_vec(), &DefaultGateSerializer).map_err(|_| UNDECODABLE)?;
     let common = &verifier.common;
     let gates = supported_gates(common)?;
-    let mut generators = decode_generators(&read_section(source)?, serializer, common).map_err(|_| UNDECODABLE)?;
-    (generators.classes, generators.class_count) = decode_classes(&read_section(source)?).ok_or(UNDECODABLE)?;
+    let public_inputs = Buffer::new(public_inputs).read_target_vec().map_err(|_| UNDECODABLE)?;
 
+    let decode_list = || -> IoResult<Vec<_>> {
+        batches.par_iter().map(|batch| decode_generators(batch, serializer, common)).collect()
+    };
+    let (classes, (fixed, list)) =
+        rayon::join(|| decode_classes(classes), || rayon::join(|| decode_fixed(bytes, common), decode_list));
+    let (classes, class_count) = classes.ok_or(UNDECODABLE)?;
+    let list = list.map_err(|_| UNDECODABLE)?.into_iter().flatten().collect();
+    let generators = Generators { list, classes, class_count, public_inputs };
+    Ok(Circuit { verifier, gates, generators, fixed: fixed?, backend })
+}
+
+fn take<'a>(bytes: &mut &'a [u8], length: usize) -> Result<&'a [u8], Error> {
+    bytes.split_off(..length).ok_or(TRUNCATED)
+}
+
+fn take_length(bytes: &mut &[u8]) -> Result<usize, Error> {
+    Ok(u64::from_le_bytes(take(bytes, size_of::<u64>())?.as_chunks().0[0]) as usize)
+}
+
+fn decode_fixed(mut bytes: &[u8], common: &Common) -> Result<Commitment, Error> {
     let mut constants = Polynomials::zero(common.num_constants, common.degree())?;
     let mut labels = Polynomials::zero(common.config.num_routed_wires, common.degree())?;
     let mut tree = Tree::blank(common.degree())?;
     for matrix in [&mut constants.groups, &mut labels.groups, &mut tree.nodes] {
-        read_matrix(source, matrix)?;
+        fill_matrix(&mut bytes, matrix)?;
     }
-    if source.take(1).read_to_end(&mut Vec::new()).map_err(Error::Io)? > 0 {
+    if !bytes.is_empty() {
         return Err(Error::Damaged("it goes on after its end"));
     }
-    let fixed = Commitment { batches: vec![constants, labels], tree, salts: None };
-    Ok(Circuit { verifier, gates, generators, fixed, backend })
+    Ok(Commitment { batches: vec![constants, labels], tree, salts: None })
 }
 
-fn fill(source: &mut dyn Read, bytes: &mut [u8]) -> Result<(), Error> {
-    let classify =
-        |error: io::Error| if error.kind() == io::ErrorKind::UnexpectedEof { TRUNCATED } else { Error::Io(error) };
-    source.read_exact(bytes).map_err(classify)
-}
-
-fn read_array<const LENGTH: usize>(source: &mut dyn Read) -> Result<[u8; LENGTH], Error> {
-    let mut bytes = [0; LENGTH];
-    fill(source, &mut bytes).map(|()| bytes)
-}
-
-fn read_section(source: &mut dyn Read) -> Result<Vec<u8>, Error> {
-    const LONGEST: u64 = 1 << 28;
-
-    let length = u64::from_le_bytes(read_array(source)?);
-    if length > LONGEST {
-        return Err(Error::Damaged("a section is too long"));
-    }
-    let mut bytes = vec![0; length as usize];
-    fill(source, &mut bytes).map(|()| bytes)
-}
-
-fn read_matrix(source: &mut dyn Read, matrix: &mut Matrix) -> Result<(), Error> {
+fn fill_matrix(bytes: &mut &[u8], matrix: &mut Matrix) -> Result<(), Error> {
     for column in 0..matrix.width() {
         let words = matrix.column_mut(column).as_flattened_mut();
-        fill(source, bytemuck::cast_slice_mut(words))?;
-        words.iter_mut().for_each(|word| *word = u64::from_le(*word));
+        let stored = take(bytes, size_of_val(words))?.as_chunks().0;
+        words.iter_mut().zip(stored).for_each(|(word, &stored)| *word = u64::from_le_bytes(stored));
     }
     Ok(())
 }
 
-fn encode_generators(
-    generators: &Generators,
-    serializer: &dyn WitnessGeneratorSerializer<F, D>,
-    common: &CommonCircuitData<F, D>,
-) -> IoResult<Vec<u8>> {
-    let mut bytes = Vec::new();
-    bytes.write_target_vec(&generators.public_inputs)?;
-    bytes.write_usize(generators.list.len())?;
-    for generator in &generators.list {
-        serializer.write_generator(&mut bytes, generator, common)?;
-    }
-    Ok(bytes)
-}
-
-/// Leaves the classes empty.
 fn decode_generators(
     bytes: &[u8],
-    serializer: &dyn WitnessGeneratorSerializer<F, D>,
-    common: &CommonCircuitData<F, D>,
-) -> IoResult<Generators> {
+    serializer: Serializer,
+    common: &Common,
+) -> IoResult<Vec<WitnessGeneratorRef<F, D>>> {
     let mut buffer = Buffer::new(bytes);
-    let public_inputs = buffer.read_target_vec()?;
-    let count = buffer.read_usize()?;
-    let mut list = Vec::with_capacity(count.min(bytes.len()));
-    for _ in 0..count {
-        list.push(serializer.read_generator(&mut buffer, common)?);
-    }
-    Ok(Generators::new(list, &[], public_inputs))
+    std::iter::from_fn(|| (!buffer.is_empty()).then(|| serializer.read_generator(&mut buffer, common))).collect()
 }
 
 /// Most targets begin a new class. So each entry is a run of those, then the class of the one target that ends the run.

@@ -10,6 +10,7 @@ use plonky2::field::types::Field;
 use plonky2::iop::generator::{GeneratedValues, WitnessGeneratorRef};
 use plonky2::iop::target::Target;
 use plonky2::iop::witness::{PartialWitness, PartitionWitness, Witness as _};
+use rayon::prelude::*;
 use zeroize::Zeroize;
 
 use crate::{Circuit, D, Error, F};
@@ -68,7 +69,7 @@ impl<'a> Witness<'a> {
     ) -> Result<Self, Error> {
         let generators = &circuit.generators;
         let mut values = Vec::with_capacity(generators.class_count.max(RETURNED_BYTES / size_of::<Option<F>>()));
-        values.resize(generators.class_count, None);
+        values.par_extend(rayon::iter::repeat_n(None, generators.class_count));
         let (num_wires, degree) = (circuit.common().config.num_wires, circuit.common().degree());
         let partition = PartitionWitness { values, representative_map: &generators.classes, num_wires, degree };
         let mut schedule = Schedule {

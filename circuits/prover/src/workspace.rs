@@ -24,10 +24,10 @@ pub(crate) struct Values<'a> {
 }
 
 impl Workspace {
-    /// Room for batches of these sizes together. Pages that are not used cost nothing.
+    /// Room for batches of these sizes together.
     pub(crate) fn new(domain: &Domain, counts: &[usize]) -> Result<Self, Error> {
         let groups: usize = counts.iter().map(|count| count.div_ceil(BLOCK)).sum();
-        Matrix::new(groups.max(BLOCK), domain.tiles() * BLOCK).map(Self)
+        Matrix::new(groups.max(BLOCK), domain.tiles() * BLOCK).inspect(Matrix::fault_in).map(Self)
     }
 
     pub(crate) fn evaluate<const BATCHES: usize>(

@@ -39,7 +39,8 @@ fn transforms_and_evaluations_match_the_library_at_every_size() {
         for backend in Backend::all() {
             let case = format!("{backend:?}, 2^{row_bits} rows");
             let domain = Domain::new(backend, row_bits).unwrap();
-            let batch = Polynomials::from_values(&domain, 1, |_, row| values[row]).unwrap();
+            let mut batch = Polynomials::zero(1, domain.rows).unwrap();
+            batch.set_values(&domain, |_, row| values[row]).unwrap();
             assert!((0..domain.rows).all(|degree| batch.coefficient(0, degree) == expected.coeffs[degree]), "{case}");
             assert_eq!(batch.evaluate_at(backend, point), [expected_at_point], "{case}");
 

@@ -11,7 +11,7 @@ fn stored_circuits_are_deterministic_and_prove_again() {
         let sample = Sample::new(config.clone());
         let bytes = sample.circuit.to_bytes(&SERIALIZER).unwrap();
         assert!(Sample::new(config).circuit.to_bytes(&SERIALIZER).unwrap() == bytes);
-        let loaded = Circuit::read(&bytes[..], &SERIALIZER).unwrap();
+        let loaded = Circuit::from_bytes(&bytes, &SERIALIZER).unwrap();
         assert!(loaded.to_bytes(&SERIALIZER).unwrap() == bytes);
         sample.circuit.verifier_data().verify(loaded.prove(sample.honest_inputs()).unwrap()).unwrap();
     }
@@ -23,14 +23,14 @@ fn the_stored_bytes_are_the_same_everywhere() {
     let bytes = Sample::new(hiding()).circuit.to_bytes(&SERIALIZER).unwrap();
     assert_eq!(
         blake3::hash(&bytes).to_hex().as_str(),
-        "c96069d69ab3c00ac75f92f8a4ad0d8680c459ba13e7e89d30d7429b0833f056"
+        "545097d348c519020a21ad8f69feaf98e1c3b55ffd9960eb1ca326bb552cb0f3"
     );
 }
 
 #[test]
 fn truncated_lengthened_and_foreign_bytes_are_errors() {
     let bytes = Sample::new(plain()).circuit.to_bytes(&SERIALIZER).unwrap();
-    let damage = |bytes: &[u8]| match Circuit::read(bytes, &SERIALIZER) {
+    let damage = |bytes: &[u8]| match Circuit::from_bytes(bytes, &SERIALIZER) {
         Err(Error::Damaged(cause)) => cause,
         other => panic!("{other:?}"),
     };
@@ -39,6 +39,6 @@ fn truncated_lengthened_and_foreign_bytes_are_errors() {
     }
     assert_eq!(damage(&[&bytes[..], &[0]].concat()), "it goes on after its end");
     assert!(damage(&bytes[1..]).contains("another version"));
-    assert_eq!(damage(&[&bytes[..16], &[0xff; 8]].concat()), "a section is too long");
+    assert_eq!(damage(&[&bytes[..16], &[0xff; 8]].concat()), "it ends early");
     assert_eq!(damage(&[&bytes[..16], &[0; 8]].concat()), "it does not decode");
 }
