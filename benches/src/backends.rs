@@ -3,50 +3,48 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use crate::command::{Shoal, median};
+use crate::command::{Run, Shoal, median};
 use crate::figure::Timing;
+use crate::table::{Limit, Table};
 
 const RUNS: usize = 5;
-const GROTH16_MEGABYTES: f64 = 64.0;
 
-pub fn timings(shoal_executable: &Path) -> Result<Vec<Timing>> {
-    let shoal = Shoal(shoal_executable.to_owned());
-    Ok(groth16(&shoal)?.into_iter().chain(noir(&shoal)?).collect())
-}
-
-fn groth16(shoal: &Shoal) -> Result<Vec<Timing>> {
-    let fleet = Fleet::new(shoal, "groth16")?;
+pub fn run(shoal: &Shoal, table: &mut Table) -> Result<()> {
+    let fleet = Fleet::of_two(shoal, "groth16")?;
     let megabytes = fleet.run(&attest("a"))?.peak_megabytes;
-    eprintln!("a Groth16 attestation took {megabytes:.0} MB of memory");
-    ensure!(megabytes <= GROTH16_MEGABYTES, "that is past the limit of {GROTH16_MEGABYTES} MB");
-    Ok(vec![
+    table.row("Groth16 back end, peak memory when attesting", megabytes, "MB", None, Limit::AtMost(64.0));
+    table.timings([
         against("Groth16 back end, attesting", fleet.cpu_time(RUNS, &attest("a"))?, 2700, 600),
         Timing { name: "Groth16 back end, verifying", measured: fleet.verifying_time()?, peer: None, limit: None },
-    ])
-}
-
-fn noir(shoal: &Shoal) -> Result<Vec<Timing>> {
-    let fleet = Fleet::new(shoal, "noir")?;
-    match fleet.run(&attest("b")) {
-        Err(cause) if cause.to_string().contains("shoal backend setup") => {
-            eprintln!("skipped Noir: it needs `shoal backend setup`");
-            return Ok(Vec::new());
-        }
-        other => other?,
-    };
-    let mut timings = vec![
+    ]);
+    if !noir_is_set_up(shoal)? {
+        return Ok(());
+    }
+    let fleet = Fleet::of_two(shoal, "noir")?;
+    table.timings([
         against("Noir back end, attesting", fleet.cpu_time(RUNS, &attest("a"))?, 1100, 500),
         Timing { name: "Noir back end, verifying", measured: fleet.verifying_time()?, peer: None, limit: None },
-    ];
-    if shoal_circuits::open_fleet(&fleet.folder.path().join("fleet/fleet.pub"))?.backend().can_merge() {
+    ]);
+    if fleet.open()?.backend().can_merge() {
+        fleet.run(&attest("b"))?;
         let merge = "aggregate a.bundle b.bundle --fleet fleet/fleet.pub --out both.bundle";
-        timings.push(against("Noir back end, merging", fleet.cpu_time(1, merge)?, 29_000, 35_000));
+        table.timings([against("Noir back end, merging", fleet.cpu_time(1, merge)?, 29_000, 35_000)]);
     } else {
-        eprintln!("skipped Noir's merge: it needs `shoal backend setup --for merge`");
+        println!("  Skipped Noir's merge: it needs `shoal backend setup --for merge`.");
     }
-    Ok(timings)
+    Ok(())
+}
+
+pub fn noir_is_set_up(shoal: &Shoal) -> Result<bool> {
+    match Fleet::of_two(shoal, "noir")?.run(&attest("a")) {
+        Err(cause) if cause.to_string().contains("shoal backend setup") => {
+            println!("  Skipped Noir: it needs `shoal backend setup`.");
+            Ok(false)
+        }
+        other => other.map(|_| true),
+    }
 }
 
 fn against(name: &'static str, measured: Duration, paper_millis: u64, limit_millis: u64) -> Timing {
@@ -54,21 +52,27 @@ fn against(name: &'static str, measured: Duration, paper_millis: u64, limit_mill
     Timing { name, measured, peer, limit }
 }
 
-fn attest(device: &str) -> String {
+pub fn attest(device: &str) -> String {
     format!("attest {device} --round round --out {device}.bundle")
 }
 
-/// With the devices `a` and `b`, and a released round.
-struct Fleet<'a> {
+/// A temporary folder that holds the fleet `fleet` and the firmware `image`.
+pub struct Fleet<'a> {
     shoal: &'a Shoal,
     folder: tempfile::TempDir,
 }
 
 impl<'a> Fleet<'a> {
-    fn new(shoal: &'a Shoal, backend: &str) -> Result<Self> {
+    pub fn init(shoal: &'a Shoal, flags: &str) -> Result<Self> {
         let fleet = Self { shoal, folder: tempfile::tempdir()? };
-        std::fs::write(fleet.folder.path().join("image"), "firmware").context("cannot write the firmware image")?;
-        fleet.run(&format!("fleet init fleet --backend {backend}"))?;
+        std::fs::write(fleet.path().join("image"), "firmware")?;
+        fleet.run(&format!("fleet init fleet {flags}"))?;
+        Ok(fleet)
+    }
+
+    /// With the devices `a` and `b`, and a released round.
+    fn of_two(shoal: &'a Shoal, backend: &str) -> Result<Self> {
+        let fleet = Self::init(shoal, &format!("--backend {backend}"))?;
         for name in ["a", "b"] {
             fleet.run(&format!("fleet enroll fleet --name {name} --measure image --out {name}"))?;
         }
@@ -76,8 +80,16 @@ impl<'a> Fleet<'a> {
         Ok(fleet)
     }
 
-    fn run(&self, line: &str) -> Result<crate::command::Run> {
-        self.shoal.run(self.folder.path(), line)
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn open(&self) -> Result<shoal_attest::Fleet> {
+        Ok(shoal_circuits::open_fleet(&self.path().join("fleet/fleet.pub"))?)
+    }
+
+    pub fn run(&self, line: &str) -> Result<Run> {
+        self.shoal.run(self.path(), line)
     }
 
     fn cpu_time(&self, runs: usize, line: &str) -> Result<Duration> {

@@ -6,8 +6,12 @@ use shoal_epid::{
     CaKey, Error, Group, GroupId, HashAlgorithm, Issuer, Member, PrivRl, Pseudonym, SigRl, Verifier, VerifierFiles,
     create_group,
 };
+use shoal_proto::verifier::v1::anchor::Scheme;
+use shoal_proto::verifier::v1::item::Evidence;
+use shoal_proto::verifier::v1::{EpidAnchor, EpidEvidence};
 
 use crate::figure::{Timing, median_cpu_time};
+use crate::scale::Sample;
 
 const MESSAGE: &[u8] = b"firmware 4.2 booted; nonce 5f1c09e7b3";
 
@@ -15,28 +19,58 @@ pub fn timings() -> Vec<Timing> {
     measure().expect("the benchmark makes sound inputs")
 }
 
-fn measure() -> Result<Vec<Timing>, Error> {
-    let rng = &mut rand::rng();
-    let ca_key = CaKey::generate(rng);
-    let ca = ca_key.certificate_file();
-    let created = create_group(&ca_key, GroupId::random(HashAlgorithm::Sha256, rng), rng)?;
-    let group = Group::read(&ca, &created.group, None)?;
-    let issuer = Issuer::read(&group, &created.issuer_key)?;
-    let new_member = || Member::read(&group, &issuer.issue_compressed_key(&mut rand::rng()));
+/// Signatures of one member, under lists of these lengths.
+pub fn sample(revoked_signatures: usize, revoked_keys: usize, count: usize) -> anyhow::Result<Sample> {
+    let site = Site::new(revoked_signatures, revoked_keys)?;
+    let sig_rl = (revoked_signatures > 0).then_some(&site.sig_rl);
+    let sign = |_| {
+        let signature = site.member.sign(MESSAGE, None, sig_rl, &mut rand::rng())?;
+        Ok(Evidence::Epid(EpidEvidence { signature, message: MESSAGE.into() }))
+    };
+    let items = (0..count).map(sign).collect::<Result<_, Error>>()?;
+    let (sigrl, privrl) = (sig_rl.map(|_| site.sig_rl_file), (revoked_keys > 0).then_some(site.priv_rl_file));
+    let anchor = EpidAnchor { ca: site.ca, group: site.group, sigrl, privrl, ..EpidAnchor::default() };
+    Ok(Sample { anchor: Scheme::Epid(anchor), items })
+}
 
-    let (mut sig_rl, mut priv_rl) = (SigRl::new(&group), PrivRl::new(&group));
-    for _ in 0..100 {
-        sig_rl.revoke(&Pseudonym::of(&new_member()?.sign(MESSAGE, None, None, rng)?)?)?;
+/// A group's files, and a member that is on neither list.
+struct Site {
+    ca: Vec<u8>,
+    group: Vec<u8>,
+    sig_rl: SigRl,
+    sig_rl_file: Vec<u8>,
+    priv_rl_file: Vec<u8>,
+    member: Member,
+}
+
+impl Site {
+    fn new(revoked_signatures: usize, revoked_keys: usize) -> Result<Self, Error> {
+        let rng = &mut rand::rng();
+        let ca_key = CaKey::generate(rng);
+        let ca = ca_key.certificate_file();
+        let created = create_group(&ca_key, GroupId::random(HashAlgorithm::Sha256, rng), rng)?;
+        let group = Group::read(&ca, &created.group, None)?;
+        let issuer = Issuer::read(&group, &created.issuer_key)?;
+        let new_member = || Member::read(&group, &issuer.issue_compressed_key(&mut rand::rng()));
+
+        let (mut sig_rl, mut priv_rl) = (SigRl::new(&group), PrivRl::new(&group));
+        for _ in 0..revoked_signatures {
+            sig_rl.revoke(&Pseudonym::of(&new_member()?.sign(MESSAGE, None, None, rng)?)?)?;
+        }
+        for _ in 0..revoked_keys {
+            priv_rl.revoke(&new_member()?)?;
+        }
+        let (sig_rl_file, priv_rl_file) = (sig_rl.sign(&ca_key)?, priv_rl.sign(&ca_key)?);
+        Ok(Self { member: new_member()?, ca, group: created.group, sig_rl, sig_rl_file, priv_rl_file })
     }
-    for _ in 0..1000 {
-        priv_rl.revoke(&new_member()?)?;
-    }
-    let (sig_rl_file, priv_rl_file) = (sig_rl.sign(&ca_key)?, priv_rl.sign(&ca_key)?);
-    let no_lists = VerifierFiles { ca: &ca, group: &created.group, ..Default::default() };
+}
+
+fn measure() -> Result<Vec<Timing>, Error> {
+    let Site { ca, group, sig_rl, sig_rl_file, priv_rl_file, member } = Site::new(100, 1000)?;
+    let no_lists = VerifierFiles { ca: &ca, group: &group, ..Default::default() };
     let with_sig_rl = VerifierFiles { sig_rl: Some(&sig_rl_file), ..no_lists };
     let with_priv_rl = VerifierFiles { priv_rl: Some(&priv_rl_file), ..no_lists };
 
-    let member = new_member()?;
     let sign = |list| member.sign(MESSAGE, None, list, &mut rand::rng());
     let verify = |runs, files, list| {
         let (verifier, signature) = (Verifier::new(files)?, sign(list)?);

@@ -10,8 +10,12 @@ use ark_groth16::Groth16;
 use ark_relations::gr1cs::{ConstraintSynthesizer, ConstraintSystemRef, SynthesisError};
 use shoal_groth16::export::{Key, Proof};
 use shoal_groth16::{Engine, Format, Submission, VerifyingKey, ZpieLayout};
+use shoal_proto::verifier::v1::anchor::Scheme;
+use shoal_proto::verifier::v1::item::Evidence;
+use shoal_proto::verifier::v1::{Groth16Anchor, Groth16Evidence};
 
 use crate::figure::{Timing, median_cpu_time};
+use crate::scale::Sample;
 
 const BATCH_SIZE: usize = 64;
 const ZPIE: Format = Format::Zpie(ZpieLayout::Binary);
@@ -24,9 +28,9 @@ pub fn timings() -> Vec<Timing> {
         peer: peer.map(Duration::from_micros),
         limit: limit.map(Duration::from_micros),
     };
-    let bn128 = Files::prove::<Bn254>(ZPIE, 1);
-    let snarkjs = Files::prove::<Bn254>(Format::Snarkjs, 3);
-    let bls = Files::prove::<Bls12_381>(ZPIE, 1);
+    let bn128 = Files::prove::<Bn254>(ZPIE, 1, BATCH_SIZE);
+    let snarkjs = Files::prove::<Bn254>(Format::Snarkjs, 3, BATCH_SIZE);
+    let bls = Files::prove::<Bls12_381>(ZPIE, 1, BATCH_SIZE);
     vec![
         timing("Groth16 BN128, one proof", bn128.single(), Some(1100), Some(900)),
         timing("Groth16 BN128, per proof in a batch of 64", bn128.batch(0), Some(1100), Some(450)),
@@ -38,6 +42,16 @@ pub fn timings() -> Vec<Timing> {
         timing("Groth16 BLS12-381, one proof", bls.single(), Some(1230), None),
         timing("Groth16 BLS12-381, per proof in a batch of 64", bls.batch(0), Some(1230), None),
     ]
+}
+
+/// Proofs in snarkjs' format, with full-size inputs.
+pub fn sample(input_count: usize, proof_count: usize) -> Sample {
+    let Files { key, good, .. } = Files::prove::<Bn254>(Format::Snarkjs, input_count, proof_count);
+    let item = |ProofFiles { proof, public }| Evidence::Groth16(Groth16Evidence { proof, public });
+    Sample {
+        anchor: Scheme::Groth16(Groth16Anchor { key, nonce_input: None }),
+        items: good.into_iter().map(item).collect(),
+    }
 }
 
 /// Knowledge of a square root of each public input.
@@ -74,7 +88,7 @@ struct Files {
 }
 
 impl Files {
-    fn prove<E>(format: Format, input_count: usize) -> Self
+    fn prove<E>(format: Format, input_count: usize, proof_count: usize) -> Self
     where
         E: Engine + Pairing<ScalarField = E::Scalar, G1Affine = shoal_groth16::G1<E>, G2Affine = shoal_groth16::G2<E>>,
     {
@@ -85,7 +99,7 @@ impl Files {
             proof: proof.to_bytes(format),
             public: (format == Format::Snarkjs).then(|| proof.public_json()),
         };
-        let (good, bad) = (0..BATCH_SIZE)
+        let (good, bad) = (0..proof_count)
             .map(|_| {
                 let roots: Vec<_> = (0..input_count).map(|_| E::Scalar::rand(random)).collect();
                 let inputs = roots.iter().map(Field::square).collect();

@@ -10,6 +10,7 @@ mod history;
 mod load;
 mod proving;
 mod reflow;
+mod scale;
 mod simulator;
 mod swarm;
 mod table;
@@ -23,7 +24,8 @@ use crate::command::Shoal;
 use crate::table::Table;
 use crate::yardstick::Yardstick;
 
-const SECTIONS: [&str; 8] = ["proving", "swarm", "backends", "schemes", "load", "history", "enrolment", "simulator"];
+const SECTIONS: [&str; 9] =
+    ["proving", "swarm", "backends", "schemes", "scale", "load", "history", "enrolment", "simulator"];
 
 fn main() -> Result<ExitCode> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -40,7 +42,8 @@ fn main() -> Result<ExitCode> {
             "swarm" => runtime.block_on(swarm::run(&shoal, &mut table))?,
             "schemes" => table.timings([groth16::timings(), epid::timings(), reflow::timings()].into_iter().flatten()),
             "enrolment" => enrolment::run(&shoal, &mut table)?,
-            "backends" => table.timings(backends::timings(&shoal.0)?),
+            "backends" => backends::run(&shoal, &mut table)?,
+            "scale" => runtime.block_on(scale::run(&shoal, &mut table))?,
             "load" => runtime.block_on(load::run(&shoal, &mut table))?,
             "history" => runtime.block_on(history::run(&shoal, &mut table))?,
             _ => simulator::run(&shoal, &mut table)?,

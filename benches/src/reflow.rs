@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use shoal_proto::verifier::v1::{ReflowAnchor, ReflowEvidence, anchor, item};
 use shoal_reflow::{Anchors, Collector, Document, Error, Evidence, Issuers, Keyring, Participants, open_seal, verify};
 
 use crate::figure::{Timing, median_cpu_time};
+use crate::scale::Sample;
 
 const DOCUMENT: &[u8] = br#"{"lot": "A-17", "mass": 12.5, "made": 1700000001, "parts": ["frame", "cell", "board"]}"#;
 
@@ -15,7 +17,8 @@ pub fn timings() -> Vec<Timing> {
 fn measure() -> Result<Vec<Timing>, Error> {
     let issuer = Keyring::new_issuer();
     let issuers = Issuers::from_files(&[issuer.issuer_public_key()?])?;
-    let (small, large) = (Signing::new(2, &issuer, &issuers)?, Signing::new(1000, &issuer, &issuers)?);
+    let (small, large) =
+        (Signing::new(2, DOCUMENT, &issuer, &issuers)?, Signing::new(1000, DOCUMENT, &issuer, &issuers)?);
     let timing = |name, evidence: Evidence, peer: Option<u64>, limit: Option<u64>| {
         let evidence = Evidence { documents: vec![DOCUMENT], ..evidence };
         let anchors = Anchors { issuers: Some(&issuers), ..Anchors::default() };
@@ -32,6 +35,18 @@ fn measure() -> Result<Vec<Timing>, Error> {
     ])
 }
 
+/// Copies of one complete seal. The anchor pins its key.
+pub fn sample(signer_count: usize, field_count: usize, copies: usize) -> anyhow::Result<Sample> {
+    let issuer = Keyring::new_issuer();
+    let issuers = vec![issuer.issuer_public_key()?.into_bytes()];
+    let fields = (0..field_count).map(|index| (format!("part {index}"), serde_json::json!([index, "steel"])));
+    let document = serde_json::to_vec(&serde_json::Map::from_iter(fields))?;
+    let seal = Signing::new(signer_count, &document, &issuer, &Issuers::from_files(&issuers)?)?.complete.into_bytes();
+    let anchor = ReflowAnchor { issuers, seal_key: Some(seal.clone()), ..ReflowAnchor::default() };
+    let evidence = ReflowEvidence { seal: Some(seal), documents: vec![document], ..ReflowEvidence::default() };
+    Ok(Sample { anchor: anchor::Scheme::Reflow(anchor), items: vec![item::Evidence::Reflow(evidence); copies] })
+}
+
 fn seal(file: &str) -> Evidence<'_> {
     Evidence { seal: Some(file.as_bytes()), ..Evidence::default() }
 }
@@ -45,8 +60,8 @@ struct Signing {
 }
 
 impl Signing {
-    fn new(signer_count: usize, issuer: &Keyring, issuers: &Issuers) -> Result<Self, Error> {
-        let document = Document::from_json(DOCUMENT)?;
+    fn new(signer_count: usize, document: &[u8], issuer: &Keyring, issuers: &Issuers) -> Result<Self, Error> {
+        let document = Document::from_json(document)?;
         let signers: Vec<_> = (0..signer_count).map(|_| Keyring::new_participant()).collect();
         let keys = signers.iter().map(Keyring::public_key).collect::<Result<Vec<_>, _>>()?;
         let participants = Participants::from_files(&keys)?;
