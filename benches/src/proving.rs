@@ -9,13 +9,15 @@ use shoal_attest::hashing::{Domain, Word};
 use shoal_prover::Lanes;
 use shoal_verifier::appraisal::{self, Demands};
 
-use crate::command::{Run, Shoal, median};
+use crate::command::{Shoal, median};
 use crate::figure::{Timing, median_cpu_time};
 use crate::table::{Limit, Table};
 use crate::yardstick::Yardstick;
 
 const DEVICES: usize = 8;
 const RUNS: usize = 5;
+/// The proof of work takes a random time, so each run is the mean of this many commands.
+const REPEATS: u32 = 5;
 
 const ATTEST: &str = "attest 0 --round round --out out.bundle";
 const AGGREGATE: &str = "aggregate 0.bundle 1.bundle --fleet fleet/fleet.pub --out out.bundle";
@@ -37,9 +39,9 @@ pub fn run(shoal: &Shoal, yardstick: &Yardstick, table: &mut Table) -> Result<()
         [("shoal aggregate of two bundles", AGGREGATE, PROTOTYPE_MERGE), ("shoal attest", ATTEST, PROTOTYPE_ATTEST)];
     for (suffix, environment, limits) in lanes {
         // Each pair of runs has a yardstick of its own beside it, because the machine's speed drifts.
-        let mut runs: Vec<(Duration, [Run; 2])> = Vec::new();
+        let mut runs: Vec<(Duration, [Mean; 2])> = Vec::new();
         for _ in 0..RUNS {
-            let run = |line| shoal.run_with(root, line, environment.as_slice());
+            let run = |line| Mean::of(shoal, root, line, environment.as_slice());
             runs.push((yardstick.measure_once()?, [run(AGGREGATE)?, run(ATTEST)?]));
         }
         for (index, (name, _, prototype)) in commands.into_iter().enumerate() {
@@ -51,11 +53,24 @@ pub fn run(shoal: &Shoal, yardstick: &Yardstick, table: &mut Table) -> Result<()
         }
     }
     for (name, line, _) in commands {
-        let wall = |threads| anyhow::Ok(shoal.run_with(root, line, &[("RAYON_NUM_THREADS", threads)])?.wall);
+        let wall = |threads| anyhow::Ok(Mean::of(shoal, root, line, &[("RAYON_NUM_THREADS", threads)])?.wall);
         let gains = (0..RUNS).map(|_| Ok(wall("1")?.div_duration_f64(wall("2")?))).collect::<Result<Vec<_>>>()?;
         table.row(&format!("{name}: gain from a second core"), median(gains), "x", None, Limit::AtLeast(1.6));
     }
     verify(shoal, root, table)
+}
+
+struct Mean {
+    cpu: Duration,
+    wall: Duration,
+}
+
+impl Mean {
+    fn of(shoal: &Shoal, root: &Path, line: &str, environment: &[(&str, &str)]) -> Result<Self> {
+        let runs = (0..REPEATS).map(|_| shoal.run_with(root, line, environment)).collect::<Result<Vec<_>>>()?;
+        let (cpu, wall) = (runs.iter().map(|run| run.cpu), runs.iter().map(|run| run.wall));
+        Ok(Self { cpu: cpu.sum::<Duration>() / REPEATS, wall: wall.sum::<Duration>() / REPEATS })
+    }
 }
 
 fn attest_all(shoal: &Shoal, root: &Path) -> Result<()> {

@@ -70,12 +70,14 @@ mod tests {
     }
 
     #[test]
-    fn security_parameters_are_at_least_the_librarys_standard() {
+    fn fri_and_the_copy_constraints_each_have_100_bits() {
         for pinned in [&PINS.attestation, &PINS.wrapper, &PINS.merge] {
             let config = &pinned.verifier.common.config;
             let fri = &config.fri_config;
             assert!(fri.num_query_rounds * fri.rate_bits + fri.proof_of_work_bits as usize >= 100);
-            assert!(config.num_challenges >= 2);
+            // One challenge fails if it makes the factor of any routed cell zero.
+            let cells = (config.num_routed_wires * pinned.verifier.common.degree()) as f64;
+            assert!(config.num_challenges as f64 * (64.0 - cells.log2()) >= 100.0);
         }
         assert!(PINS.attestation.verifier.common.fri_params.leaf_hiding);
     }

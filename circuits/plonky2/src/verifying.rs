@@ -13,7 +13,7 @@ use crate::field;
 use crate::pinned::{PINS, Verifier};
 
 /// The length of every bundle's proof.
-pub const PROOF_BYTES: usize = 132_976;
+pub const PROOF_BYTES: usize = 132_682;
 
 /// One device's proof is the wrapper's, and any other is a merge.
 pub fn verifier_of(part: &Part) -> &'static Verifier {

@@ -6,16 +6,16 @@ use plonky2::field::polynomial::PolynomialCoeffs;
 use plonky2::field::types::{Field, PrimeField64};
 use plonky2::fri::FriParams;
 use plonky2::fri::proof::{FriInitialTreeProof, FriProof, FriQueryRound, FriQueryStep};
-use plonky2::hash::poseidon::{PoseidonHash, SPONGE_RATE};
+use plonky2::hash::poseidon::PoseidonHash;
 use rayon::prelude::*;
 
 use crate::commitment::Commitment;
 use crate::fft::{COSETS, Domain, Points};
-use crate::lanes::{BLOCK, Backend};
+use crate::lanes::BLOCK;
 use crate::matrix::Matrix;
 use crate::merkle::{Strided, Tree};
 use crate::polynomials::Polynomials;
-use crate::poseidon::{WIDTH, permute_batch_on};
+use crate::proof_of_work::grind;
 use crate::workspace::Workspace;
 use crate::{D, Error, Extension, F, Transcript};
 
@@ -105,24 +105,4 @@ impl Layer {
         let evals = positions[first..first + self.arity].iter().map(value).collect();
         FriQueryStep { evals, merkle_proof: self.tree.path(leaf, cap_height) }
     }
-}
-
-/// Finds an element after which the transcript's next challenge begins with `zero_bits` zeros.
-fn grind(backend: Backend, transcript: &Transcript, zero_bits: u32) -> Result<F, Error> {
-    const BATCH: usize = 128;
-
-    let pending = transcript.input_buffer();
-    let mut state = [F::ZERO; WIDTH];
-    state.copy_from_slice(transcript.sponge_state().as_ref());
-    state[..pending.len()].copy_from_slice(pending);
-    let found = (0..u32::MAX).into_par_iter().find_map_any(|batch| {
-        let candidate = |index: usize| F::from_canonical_u64(u64::from(batch) * BATCH as u64 + index as u64);
-        let mut states = [state; BATCH];
-        for (index, state) in states.iter_mut().enumerate() {
-            state[pending.len()] = candidate(index);
-        }
-        permute_batch_on(backend, &mut states);
-        states.iter().position(|state| state[SPONGE_RATE - 1].0.leading_zeros() >= zero_bits).map(candidate)
-    });
-    found.ok_or(Error::UnluckyChallenge)
 }

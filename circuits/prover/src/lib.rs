@@ -14,6 +14,7 @@ mod matrix;
 mod merkle;
 mod polynomials;
 mod poseidon;
+mod proof_of_work;
 mod prove;
 mod quotient;
 mod storage;

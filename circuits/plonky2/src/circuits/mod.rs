@@ -23,15 +23,23 @@ use crate::gadgets::Builder;
 pub type Built = CircuitData<F, C, D>;
 pub type Shape = CommonCircuitData<F, D>;
 
-/// The library's standard parameters for 100 bits, with only as many wires as Poseidon needs.
-pub fn bundle_config() -> CircuitConfig {
+/// The library's standard parameters, with a third challenge: two leave the copy constraints at 89 bits.
+fn base_config() -> CircuitConfig {
     let num_wires = plonky2::gates::gate::Gate::<F, D>::num_wires(&PoseidonGate::<F, D>::new());
-    CircuitConfig { num_wires, ..CircuitConfig::standard_recursion_config() }
+    CircuitConfig { num_wires, num_challenges: 3, ..CircuitConfig::standard_recursion_config() }
+}
+
+/// To keep the merge within 2¹³ rows, proof of work stands in for one query. FRI's bits stay the same.
+pub fn bundle_config() -> CircuitConfig {
+    let mut config = base_config();
+    config.fri_config.num_query_rounds -= 1;
+    config.fri_config.proof_of_work_bits += config.fri_config.rate_bits as u32;
+    config
 }
 
 /// Blinding must cover every value that FRI opens. Folding by two opens the fewest, which keeps the circuit to 2¹² rows.
 pub fn attestation_config() -> CircuitConfig {
-    let mut config = CircuitConfig { zero_knowledge: true, ..bundle_config() };
+    let mut config = CircuitConfig { zero_knowledge: true, ..base_config() };
     config.fri_config.reduction_strategy = FriReductionStrategy::ConstantArityBits(1, 2);
     config
 }
