@@ -150,7 +150,8 @@ pub enum Action<P, B> {
     Attest {
         round: u64,
     },
-    /// Check the bundle against the current round. Several may be unanswered, and answers may come in any order.
+    /// Check the bundle against the current round. One for each neighbour may be unanswered, and answers may
+    /// come in any order.
     Verify {
         job: JobId,
         bundle: B,

@@ -18,7 +18,7 @@ pub(crate) const PIECE_WINDOW: u8 = 16;
 
 /// All its pieces, held or being merged, are disjoint.
 pub(crate) struct Collector<P, B> {
-    /// Largest first.
+    /// Greatest first. In their order of arrival, a neighbour that is given a pair would know which one was made here.
     held: Vec<Part<B>>,
     merging: Vec<Merging<P, B>>,
 }
@@ -52,7 +52,7 @@ impl<P: Ord + Copy, B: Bundle> Collector<P, B> {
 
     /// The part must be verified and mergeable, and must not overlap the others.
     pub fn hold(&mut self, part: Part<B>) {
-        let slot = self.held.partition_point(|larger| larger.len() >= part.len());
+        let slot = self.held.partition_point(|greater| greater.id > part.id);
         self.held.insert(slot, part);
     }
 

@@ -1,14 +1,14 @@
 //! A node's surroundings: its links, its clock, its randomness and its queue of actions.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use rand::rngs::Xoshiro256PlusPlus;
+use rand::rngs::ChaCha12Rng;
 use rand::{RngExt, SeedableRng};
 
 use crate::api::{Action, Config, JobId, Role};
 use crate::message::{Message, Prover, Status};
-use crate::tags::{PartId, Tag};
+use crate::tags::PartId;
 
 /// A prover that has failed this often in a round is not asked again.
 pub(crate) const MAX_FAILURES: u8 = 3;
@@ -23,7 +23,11 @@ pub(crate) struct Io<P, B> {
     pub links: Vec<Link<P>>,
     pub actions: VecDeque<Action<P, B>>,
     pub wake: Option<Duration>,
-    random: Xoshiro256PlusPlus,
+    /// What neighbours without a link have yet to recover of their allowance.
+    pub overdrawn: BTreeMap<P, Limiter>,
+    /// Some of its numbers travel through the whole swarm. From those of a plain generator, a neighbour could tell in
+    /// every round which came from here.
+    random: ChaCha12Rng,
     jobs: u64,
 }
 
@@ -36,7 +40,8 @@ impl<P: Ord + Copy, B> Io<P, B> {
             links: Vec::new(),
             actions: VecDeque::new(),
             wake: None,
-            random: Xoshiro256PlusPlus::seed_from_u64(seed),
+            overdrawn: BTreeMap::new(),
+            random: ChaCha12Rng::seed_from_u64(seed),
             jobs: 0,
         }
     }
@@ -136,8 +141,6 @@ pub(crate) struct Traffic {
     /// Pieces received that we have not yet confirmed, and how many of those we have dealt with.
     pub pieces_in: u8,
     pub pieces_done: u8,
-    pub pieces: Quota,
-    pub jobs: Quota,
     pub job_out: bool,
     pub job_in: bool,
     /// Our jobs that the neighbour failed, and its jobs that we refused.
@@ -154,27 +157,6 @@ pub(crate) struct Traffic {
     pub wants_offers_again: bool,
     pub offers_again: Limiter,
     pub must_ask_again: bool,
-}
-
-/// Bounds requests by the number of devices, which nobody knows. Each request names a tag that, but for
-/// repairs, an honest neighbour names only once, and a neighbour that makes up a tag is dropped.
-#[derive(Default)]
-pub(crate) struct Quota {
-    /// A prefix tells tags apart well enough.
-    named: BTreeSet<[u8; 8]>,
-    repeats: usize,
-}
-
-impl Quota {
-    const SPARE: usize = 32;
-
-    pub fn admit(&mut self, tag: &Tag) -> bool {
-        if self.named.insert(std::array::from_fn(|index| tag[index])) {
-            return true;
-        }
-        self.repeats += 1;
-        self.repeats <= Self::SPARE + self.named.len()
-    }
 }
 
 /// A sustained rate with a burst.
@@ -197,6 +179,10 @@ impl Limiter {
 
     pub fn spend(&mut self, now: Duration, rate: Rate) {
         self.full_at = self.full_at.max(now) + rate.interval;
+    }
+
+    pub fn is_full(self, now: Duration) -> bool {
+        self.full_at <= now
     }
 
     pub fn refund(&mut self, rate: Rate) {

@@ -4,6 +4,8 @@ use crate::tags::PartId;
 
 /// The most parts that one [`Message::Offer`] may name.
 pub const MAX_OFFER: usize = 1024;
+/// The most parts that a neighbour may have on offer. At 130 KB a bundle, a result with this many is 2 GB.
+pub const MAX_OFFERED: usize = 16_384;
 /// A fragment of level k has at least 2^k nodes.
 pub const MAX_LEVEL: u8 = 64;
 

@@ -1,10 +1,12 @@
 //! One round at one node: takes its parts through the phases, and reports the result.
 
+mod account;
 mod intake;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use self::account::Account;
 use self::intake::Check;
 use crate::api::{Action, JobId, Restored, Role, RoundResult};
 use crate::archive::{Archive, Custody};
@@ -36,6 +38,7 @@ pub(crate) struct Round<P, B> {
     phase: Phase,
     own: Option<Part<B>>,
     checks: BTreeMap<JobId, Check<P, B>>,
+    accounts: BTreeMap<P, Account>,
     /// The state in which the archive was last compared with the result.
     offered_archive: Option<(bool, u64, u64)>,
     /// The result's version after this node's latest sweeping merge. It goes on while nobody else changes it.
@@ -75,6 +78,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             phase: Phase::Gathering,
             own,
             checks: BTreeMap::new(),
+            accounts: BTreeMap::new(),
             offered_archive: None,
             swept_version: None,
             watched_version: 0,

@@ -6,14 +6,12 @@ use std::collections::BTreeMap;
 use crate::api::{DropReason, Role};
 use crate::archive::Archive;
 use crate::link::{Io, Link, Rate};
-use crate::message::{MAX_OFFER, Message};
+use crate::message::{MAX_OFFER, MAX_OFFERED, Message};
 use crate::selection::{Insertion, Part, Selection};
 use crate::tags::{Bundle, PartId};
 
 /// Parts that may be on their way over one link, or awaiting their verdict.
 const FETCH_WINDOW: usize = 16;
-/// Offers remembered for one link. At 130 KB a bundle, a result with this many parts is 2 GB.
-const MAX_OFFERED: usize = 16_384;
 
 pub(crate) struct Share<B> {
     pub selection: Selection<B>,
@@ -172,7 +170,9 @@ impl<B: Bundle> Share<B> {
 /// Sends what a link's accounts say is due. It goes before the status, which may refer to it.
 pub(crate) fn flush_offers<P: Ord + Copy, B>(io: &mut Io<P, B>, link: usize) {
     let Link { peer, traffic, .. } = &mut io.links[link];
-    let (peer, ids) = (*peer, std::mem::take(&mut traffic.to_offer));
+    let (peer, mut ids) = (*peer, std::mem::take(&mut traffic.to_offer));
+    // The order in which parts arrived would show which were made here or nearby.
+    ids.sort_unstable();
     traffic.credit += ids.len();
     if std::mem::take(&mut traffic.must_ask_again) {
         io.send(peer, Message::OfferAgain);

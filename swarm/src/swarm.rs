@@ -27,7 +27,7 @@ pub struct Swarm<P, B> {
 
 impl<P: Ord + Copy, B: Bundle> Swarm<P, B> {
     /// `seed` is the source of all randomness. It must differ between nodes and between starts of one node,
-    /// but protects no secret.
+    /// and be unknown to others.
     pub fn new(config: Config, seed: u64) -> Self {
         let route = Route::new(config.strategy);
         Self { io: Io::new(config, seed), tree: Tree::new(), route, round: None, undecided: true }
@@ -113,7 +113,8 @@ impl<P: Ord + Copy, B: Bundle> Swarm<P, B> {
         self.link_down(peer);
         let io = &mut self.io;
         let (nonce, Ok(index) | Err(index)) = (io.random(), io.position(peer));
-        io.links.insert(index, Link::new(peer, role, io.now, nonce));
+        let allowance = io.overdrawn.remove(&peer).unwrap_or_default();
+        io.links.insert(index, Link { allowance, ..Link::new(peer, role, io.now, nonce) });
         if role != Role::Observer && io.config.role != Role::Observer {
             io.send(peer, Message::Hello { nonce });
         }
@@ -124,7 +125,9 @@ impl<P: Ord + Copy, B: Bundle> Swarm<P, B> {
 
     fn link_down(&mut self, peer: P) {
         let Ok(index) = self.io.position(peer) else { return };
-        let link = self.io.links.remove(index);
+        let (link, now) = (self.io.links.remove(index), self.io.now);
+        self.io.overdrawn.insert(peer, link.allowance);
+        self.io.overdrawn.retain(|_, allowance| !allowance.is_full(now));
         // What was queued for this link must not reach the next one to the same peer.
         self.io.actions.retain(|action| !matches!(action, Action::Send { to, .. } if *to == peer));
         if link.weight.is_some() {

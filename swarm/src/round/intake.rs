@@ -2,6 +2,7 @@
 //! No bundle from a neighbour is used, or passed on, before its verdict.
 
 use super::Round;
+use super::account::Account;
 use crate::api::{Action, DropReason, JobId, Role, Verdict};
 use crate::archive::Custody;
 use crate::collect::PIECE_WINDOW;
@@ -57,8 +58,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
                 require(!std::mem::replace(&mut traffic.job_in, true), "it sent a second job")?;
                 let mergeable = left.is_mergeable() && right.is_mergeable() && !left.tags().overlaps(right.tags());
                 require(mergeable, "it sent a pair that cannot be merged")?;
-                // After a merge, the greater of the two first tags is never again the first of a bundle.
-                if traffic.jobs.admit(first_tag(&left).max(first_tag(&right))) {
+                if self.account(from.peer).jobs.admit() {
                     self.verify(io, from, Part::new(left), Purpose::JobLeft(right));
                 } else if traffic.refused_jobs < MAX_FAILURES {
                     traffic.refused_jobs += 1;
@@ -118,7 +118,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             if let Some(part) = self.archive.take_back(&part.id) {
                 self.accept_piece(part);
             }
-        } else if link.traffic.pieces.admit(first_tag(&part.bundle)) {
+        } else if self.account(link.peer).pieces.admit() {
             link.allowance.refund(ALLOWANCE);
             let from = link.id();
             self.verify(io, from, part, Purpose::Piece);
@@ -140,8 +140,32 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
 
     fn verify(&mut self, io: &mut Io<P, B>, from: LinkId<P>, part: Part<B>, purpose: Purpose<B>) {
         let job = io.next_job();
-        io.actions.push_back(Action::Verify { job, bundle: part.bundle.clone() });
         self.checks.insert(job, Check { from, part, purpose });
+        let unchecked = &mut self.account(from.peer).unchecked;
+        unchecked.push_back(job);
+        if unchecked.len() == 1 {
+            self.begin_check(io, from.peer);
+        }
+    }
+
+    fn begin_check(&mut self, io: &mut Io<P, B>, peer: P) {
+        if let Some(&job) = self.account(peer).unchecked.front() {
+            io.actions.push_back(Action::Verify { job, bundle: self.checks[&job].part.bundle.clone() });
+        }
+    }
+
+    /// Forgets a neighbour's bundles whose check has not begun. An honest sender publishes those itself.
+    fn abandon_checks(&mut self, peer: P) {
+        let Some(Account { unchecked, .. }) = self.accounts.get_mut(&peer) else { return };
+        for job in unchecked.drain(unchecked.len().min(1)..) {
+            if let Some(Check { part, purpose: Purpose::Part, .. }) = self.checks.remove(&job) {
+                self.share.fetched(&part.id);
+            }
+        }
+    }
+
+    fn account(&mut self, peer: P) -> &mut Account {
+        self.accounts.entry(peer).or_default()
     }
 
     /// Returns the sender of an invalid proof.
@@ -155,6 +179,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
         match purpose {
             Purpose::Piece => {
                 if valid {
+                    self.account(from.peer).pieces.credit(first_tag(&part.bundle));
                     self.accept_piece(part);
                 }
                 link.into_iter().for_each(|link| confirm_piece(io, link));
@@ -168,10 +193,18 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
             }
             Purpose::JobLeft(_) | Purpose::JobRight(_) if !valid || link.is_none() => answer_job(io, from, None),
             Purpose::JobLeft(right) => self.verify(io, from, Part::new(right), Purpose::JobRight(part.bundle)),
-            Purpose::JobRight(left) => self.work.queue_job(from, left, part.bundle),
+            Purpose::JobRight(left) => {
+                // After a merge, the greater of the two first tags is never again the first of a bundle.
+                self.account(from.peer).jobs.credit(first_tag(&left).max(first_tag(&part.bundle)));
+                self.work.queue_job(from, left, part.bundle);
+            }
             Purpose::JobAnswer => self.finish_job(io, from, valid.then_some(part)),
         }
-        (verdict == Verdict::Invalid).then_some(from.peer)
+        let forger = (verdict == Verdict::Invalid).then_some(from.peer);
+        forger.into_iter().for_each(|forger| self.abandon_checks(forger));
+        self.account(from.peer).unchecked.pop_front();
+        self.begin_check(io, from.peer);
+        forger
     }
 
     fn finish_job(&mut self, io: &mut Io<P, B>, helper: LinkId<P>, merged: Option<Part<B>>) {
@@ -248,6 +281,7 @@ impl<P: Ord + Copy, B: Bundle> Round<P, B> {
     }
 
     pub fn link_down(&mut self, link: &Link<P>) {
+        self.abandon_checks(link.peer);
         self.archive.link_down(link.peer);
         self.work.link_down(link.peer);
         self.collector.finish(&mut self.archive, Some(link.id()), None);

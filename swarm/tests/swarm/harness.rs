@@ -41,6 +41,7 @@ pub struct Node {
     pub proof_time: Duration,
     pub attestations: usize,
     pub merges: usize,
+    pub verifications: usize,
     pub disk: Restored<Proof>,
     pub results: Vec<RoundResult<Proof>>,
     pub dropped: Vec<(u8, DropReason)>,
@@ -87,6 +88,7 @@ impl Net {
             proof_time: Duration::from_secs(1),
             attestations: 0,
             merges: 0,
+            verifications: 0,
             disk: Restored::default(),
             results: Vec::new(),
             dropped: Vec::new(),
@@ -165,7 +167,10 @@ impl Net {
         let node = self.node(id);
         let answer = match action {
             Action::Send { to, message, .. } => return node.sent.push((to, message)),
-            Action::Verify { job, bundle } => return self.tell(id, Event::Verified { job, verdict: bundle.verdict }),
+            Action::Verify { job, bundle } => {
+                node.verifications += 1;
+                return self.tell(id, Event::Verified { job, verdict: bundle.verdict });
+            }
             Action::Drop { peer, reason } => return node.dropped.push((peer, reason)),
             Action::Keep { bundle, own: true, .. } => return node.disk.own = Some(bundle),
             Action::Keep { bundle, .. } => return node.disk.others.push(bundle),

@@ -10,10 +10,15 @@ const PEER: u8 = 9;
 /// A node that has attested, and whose neighbour has said hello.
 fn node_with_neighbour(role: Role) -> Net {
     let mut net = Net::chain(Strategy::Tree, &[role]);
-    net.tell(0, Event::LinkUp { peer: PEER, role: Role::Full });
-    say(&mut net, [Message::Hello { nonce: 1 }]);
+    connect(&mut net);
     net.run(2);
     net
+}
+
+/// A new link, which replaces any earlier one.
+fn connect(net: &mut Net) {
+    net.tell(0, Event::LinkUp { peer: PEER, role: Role::Full });
+    say(net, [Message::Hello { nonce: 1 }]);
 }
 
 fn say(net: &mut Net, messages: impl IntoIterator<Item = Message<Proof>>) {
@@ -176,12 +181,63 @@ fn a_neighbour_cannot_keep_the_prover_busy_with_the_same_devices() {
 #[test]
 fn a_neighbour_cannot_fill_the_memory_with_the_same_devices() {
     let mut net = node_with_neighbour(Role::Relay);
-    (2..200).for_each(|other| say(&mut net, [piece(proof([1, other]))]));
-    // A forgery that goes unpunished was turned away without a check.
-    say(&mut net, [piece(forged([1, 250]))]);
-    assert!(net.nodes[&0].dropped.is_empty(), "the piece was verified");
-    say(&mut net, [piece(forged([251]))]);
-    assert_eq!(reason(&net), DropReason::InvalidProof);
+    for other in 2..200 {
+        say(&mut net, [piece(proof([1, other]))]);
+        connect(&mut net);
+    }
+    assert_eq!((net.nodes[&0].verifications, net.nodes[&0].dropped.len()), (32 + 2, 0));
+}
+
+#[test]
+fn a_new_link_brings_no_new_jobs() {
+    let mut net = node_with_neighbour(Role::Full);
+    for _ in 0..100 {
+        say(&mut net, [job(proof([1]), proof([2]))]);
+        net.run(1);
+        connect(&mut net);
+    }
+    assert_eq!(net.merges(), 32 + 2);
+}
+
+#[test]
+fn a_new_link_brings_no_new_allowance() {
+    let mut net = node_with_neighbour(Role::Full);
+    say(&mut net, vec![Message::OfferAgain; 3000]);
+    connect(&mut net);
+    assert!(net.nodes[&0].dropped.is_empty());
+    say(&mut net, vec![Message::OfferAgain; 3000]);
+    assert_eq!(reason(&net), DropReason::Flooding);
+}
+
+#[test]
+fn a_forger_costs_one_check_however_much_it_sends_on_however_many_links() {
+    let mut net = node_with_neighbour(Role::Full);
+    for link in 0..10 {
+        net.tell(0, Event::LinkUp { peer: PEER, role: Role::Full });
+        let pieces = (1..=16).map(|device| piece(forged([link * 16 + device])));
+        for message in [Message::Hello { nonce: 1 }, job(forged([201]), forged([202]))].into_iter().chain(pieces) {
+            net.tell(0, Event::Message { from: PEER, round: ROUND, message });
+        }
+    }
+    net.run(0);
+    assert_eq!((reason(&net), net.nodes[&0].verifications), (DropReason::InvalidProof, 1));
+}
+
+#[test]
+fn the_order_of_pairs_and_offers_does_not_show_which_bundle_came_first() {
+    let sent_after = |devices: [u8; 2]| {
+        let mut net = node_with_neighbour(Role::Relay);
+        say(&mut net, [Message::Status(Status { prover: Prover::Idle, ..Status::default() })]);
+        say(&mut net, devices.map(|device| piece(proof([device]))));
+        for device in devices {
+            net.tell(0, Event::Submitted { round: ROUND, bundle: proof([device + 10]) });
+        }
+        net.run(1);
+        let sent = std::mem::take(&mut net.node(0).sent).into_iter().map(|(_, message)| message);
+        sent.filter(|message| matches!(message, Message::Job { .. } | Message::Offer(_))).collect::<Vec<_>>()
+    };
+    assert_eq!(sent_after([1, 2]).len(), 2);
+    assert_eq!(sent_after([1, 2]), sent_after([2, 1]));
 }
 
 #[test]
