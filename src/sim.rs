@@ -11,13 +11,14 @@ use serde_json::json;
 use shoal_attest::backend::BackendKind;
 use shoal_simulator::calibrate::calibrate;
 use shoal_simulator::{
-    Drawing, Medium, Misbehaviour, Network, Outcome, Profile, Progress, STRATEGIES, Scenario, Setup, Simulation,
+    Drawing, Error, Medium, Misbehaviour, Network, Outcome, Profile, Progress, STRATEGIES, Scenario, Setup, Simulation,
     Strategy, Topology, page, to_csv,
 };
 
-use crate::output::Report;
+use crate::output::{self, Report};
 
 const DEFAULT_DEVICES: usize = 100;
+const MAX_SWEEP_RUNS: usize = 1000;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -185,7 +186,7 @@ pub fn run(args: Args) -> anyhow::Result<Report> {
 
 fn run_calibration(out: &Path, backend: BackendKind) -> anyhow::Result<Report> {
     check_folder(out)?;
-    let profile = calibrate(shoal_circuits::set_up(backend)?, |step| crate::output::progress(step))?;
+    let profile = calibrate(shoal_circuits::set_up(backend)?, |step| output::progress(step))?;
     profile.save(out)?;
     let Profile { attest_seconds, merge_seconds, verify_seconds, parallel_speedup, .. } = profile;
     let text = format!(
@@ -200,6 +201,10 @@ fn run_sweep(sweep: &Sweep) -> anyhow::Result<Report> {
     let options = &sweep.options;
     options.csv.iter().chain([&sweep.out]).try_for_each(|path| check_folder(path))?;
     let profile = Profile::named(&options.profile)?;
+    let runs = sweep.topologies.len() * sweep.devices.len() * sweep.strategies.len();
+    if runs > MAX_SWEEP_RUNS {
+        bail!(Error::Invalid(format!("that sweep has {runs} runs, and the limit is {MAX_SWEEP_RUNS}")));
+    }
     // Making every scenario first refuses a bad one before any time is spent.
     let mut scenarios = Vec::new();
     for topology in &sweep.topologies {
@@ -215,7 +220,8 @@ fn run_sweep(sweep: &Sweep) -> anyhow::Result<Report> {
     let (mut outcomes, mut drawings) = (Vec::new(), Vec::new());
     let mut text = format!("{:<12}{:<12}{:>8}{:>9}{:>10}\n", "topology", "strategy", "devices", "counted", "seconds");
     for (scenario, number) in scenarios.iter().zip(1..) {
-        eprintln!("run {number} of {}: {}, {} nodes", scenarios.len(), scenario.graph.name, scenario.graph.nodes);
+        let graph = &scenario.graph;
+        output::progress(format!("run {number} of {}: {}, {} nodes", scenarios.len(), graph.name, graph.nodes));
         let simulation = Simulation::run(scenario, progress())?;
         let outcome = simulation.outcome();
         let Outcome { topology, strategy, fleet, devices, seconds, .. } = &outcome;
@@ -274,6 +280,7 @@ impl Options {
             heal: self.heal,
         };
         setup.apply(&mut scenario)?;
+        scenario.check().map_err(Error::Invalid)?;
         Ok(scenario)
     }
 
@@ -300,10 +307,10 @@ fn progress() -> impl FnMut(Progress) {
     move |Progress { round_time, events, count }| {
         if printed.elapsed() >= Duration::from_secs(2) {
             printed = Instant::now();
-            match round_time {
-                None => eprintln!("building the tree: {events} events"),
-                Some(time) => eprintln!("{:.1} s into the round: {events} events, {count} counted", time.as_secs_f64()),
-            }
+            output::progress(match round_time {
+                None => format!("building the tree: {events} events"),
+                Some(time) => format!("{:.1} s into the round: {events} events, {count} counted", time.as_secs_f64()),
+            });
         }
     }
 }

@@ -40,9 +40,9 @@ pub use topology::Topology;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("cannot {action} {}: {cause}", path.display())]
+    #[error("cannot {action} {}: {cause}", printable(path.display()))]
     Io { action: &'static str, path: PathBuf, cause: std::io::Error },
-    #[error("{}: {problem}", path.display())]
+    #[error("{}: {problem}", printable(path.display()))]
     File { path: PathBuf, problem: String },
     #[error("{0}")]
     Invalid(String),
@@ -68,8 +68,15 @@ fn read_text(path: &Path, limit: u64) -> Result<String, Error> {
     if bytes.len() as u64 > limit {
         return Err(refuse(format!("the file is larger than {limit} bytes")));
     }
-    let text = String::from_utf8(bytes).map_err(|_| refuse("the file is not UTF-8 text; save it as UTF-8".into()))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    let mut text =
+        String::from_utf8(bytes).map_err(|_| refuse("the file is not UTF-8 text; save it as UTF-8".into()))?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(text)
+}
+
+/// Keeps a user's text from steering the terminal, or starting a line of its own.
+fn printable(text: impl std::fmt::Display) -> String {
+    text.to_string().replace(char::is_control, "\u{fffd}")
 }
 
 /// Refuses a number outside its range, and so also one that is not a number.

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::scenario::BANDWIDTH_MBIT;
-use crate::{Error, check_range, read_text};
+use crate::{Error, check_range, printable, read_text};
 
 /// The costs on one kind of device. Times are CPU time, summed over all threads.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,7 +60,10 @@ impl Profile {
         if name == Path::new("paper") {
             return Ok(Self::PAPER);
         }
-        let parsed = toml::from_str::<Self>(&read_text(name, 1 << 16)?).map_err(|error| error.to_string());
+        let parsed = toml::from_str::<Self>(&read_text(name, 1 << 16)?).map_err(|error| {
+            // The error quotes the line.
+            error.to_string().lines().map(printable).collect::<Vec<_>>().join("\n")
+        });
         parsed
             .and_then(|profile| profile.check().map(|()| profile))
             .map_err(|problem| Error::File { path: name.into(), problem: problem.trim_end().into() })

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use shoal_swarm::message::MAX_OFFERED;
 use shoal_swarm::{Config, Role, Strategy};
 
 use crate::adversary::Misbehaviour;
@@ -119,7 +120,8 @@ impl Scenario {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), String> {
+    /// Says what is out of range, as a run would before it begins.
+    pub fn check(&self) -> Result<(), String> {
         self.profile.check()?;
         let Network { bandwidth_mbit, latency_ms, loss, detection, .. } = self.network;
         bandwidth_mbit.map(|value| check_range("the bandwidth in Mbit/s", value, BANDWIDTH_MBIT)).transpose()?;
@@ -136,6 +138,11 @@ impl Scenario {
         let (nodes, edges) = (self.graph.nodes, &self.graph.edges);
         if nodes < 2 {
             return Err("a swarm needs at least 2 nodes".into());
+        }
+        if self.nodes.iter().all(|node| node.role != Role::Full)
+            && self.nodes.iter().filter(|node| node.is_healthy()).count() > MAX_OFFERED
+        {
+            return Err(format!("the limit is {MAX_OFFERED} devices where nobody merges"));
         }
         let exists = |fault: &Fault| match *fault {
             Fault::Crash(node) | Fault::Start(node) | Fault::Repair(node) | Fault::Ask(node) => node < nodes,

@@ -10,7 +10,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use crate::graph::{Edge, Graph};
-use crate::{Error, check_range, edge_file};
+use crate::{Error, check_range, edge_file, printable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Topology {
@@ -58,7 +58,7 @@ impl FromStr for Topology {
 impl fmt::Display for Topology {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::File(path) => path.file_name().unwrap_or(path.as_os_str()).display().fmt(formatter),
+            Self::File(path) => formatter.pad(&printable(path.file_name().unwrap_or(path.as_os_str()).display())),
             _ => formatter.pad(NAMES.iter().find(|(_, topology)| topology == self).map_or("", |(name, _)| name)),
         }
     }

@@ -25,6 +25,8 @@ fn edge_files_give_one_graph_however_they_are_saved() {
         ",target,source,note\r0,2,1,\"near, indoors\"\r1,3,2\r2,4,3,far\r",
         "sep=;\n１;2\n2;3\n3;4\n",
         "1,2\n2,1\n2,3\n3,4\n3,2\n",
+        "1E+00,2E+00\n2,3.0\n3,4.00\n",
+        "\"1\",\"2\"\n\"2\",\"3\"\n\"3\",\"4\"",
     ];
     for text in forms {
         let graph = edges(text).unwrap();
@@ -45,7 +47,11 @@ fn edge_files_may_name_devices_and_describe_links() {
 
 #[test]
 fn bad_edge_files_get_their_cause() {
-    let cases: [(&[u8], &str); 13] = [
+    let cases: [(&[u8], &str); 17] = [
+        (b"1,2\n02,3\n", "differ only in case or leading zeros"),
+        (b"from,to\na,\"b\nc\",d\n", "line 2: a quoted cell does not end on its line"),
+        (b"a,\x1b[2Jb\n", "line 1: the name \"\\u{1b}[2Jb\" holds a control character"),
+        (b"1,1.0\n", "linked to itself"),
         (b"1,2\n#REF!,2\n", "line 2: \"#REF!\" stands where"),
         (b"hub,a\na,Hub\n", "differ only in case"),
         (b"", "lists no links"),
@@ -66,6 +72,20 @@ fn bad_edge_files_get_their_cause() {
     }
     let error = Topology::File(saved("1,2").path().into()).graph(Some(3), 6.0, 1).unwrap_err().to_string();
     assert!(error.contains("has 2 devices, but 3 were asked for"), "{error}");
+}
+
+#[test]
+fn control_characters_in_files_and_their_names_do_not_reach_the_terminal() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("site\n\u{1b}[2J");
+    std::fs::write(&path, "1,2").unwrap();
+    let name = Topology::File(path.clone()).graph(None, 6.0, 1).unwrap().name;
+    assert_eq!(name, "site\u{fffd}\u{fffd}[2J");
+    std::fs::write(&path, "\u{1b}[2J").unwrap();
+    let errors = [Topology::File(path.clone()).graph(None, 6.0, 1).unwrap_err(), Profile::named(&path).unwrap_err()];
+    for error in errors.map(|error| error.to_string()) {
+        assert!(error.contains(&name) && !error.contains('\u{1b}'), "{error:?}");
+    }
 }
 
 #[test]
