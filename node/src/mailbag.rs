@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -57,11 +58,21 @@ impl Mailbag {
         Ok(())
     }
 
-    /// A parcel that cannot be read is dropped, so that devices stop asking for it.
+    /// A parcel that is damaged or gone is dropped, so that devices stop asking for it.
     pub fn get(&mut self, label: &Label) -> Option<Parcel> {
         self.held.get(label)?;
-        let parcel = Parcel::read(&self.path(label)).inspect_err(|cause| tracing::warn!("dropping a parcel: {cause}"));
-        parcel.inspect_err(|_| self.remove(label)).ok()
+        let failure = match Parcel::read(&self.path(label)) {
+            Ok(parcel) => return Some(parcel),
+            Err(failure) => failure,
+        };
+        // A lack of descriptors or memory passes, and says nothing about the parcel.
+        if matches!(&failure, Error::Io { cause, .. } if cause.kind() != ErrorKind::NotFound) {
+            tracing::warn!("cannot read a parcel: {failure}");
+        } else {
+            tracing::warn!("dropping a parcel: {failure}");
+            self.remove(label);
+        }
+        None
     }
 
     pub fn expire(&mut self, now: SystemTime) {
@@ -123,5 +134,21 @@ mod tests {
         assert_eq!((bag.labels().len(), bag.get(&parcel(20).label()).unwrap().size()), (2, 20));
         bag.expire(SystemTime::now() + 2 * SHELF_LIFE);
         assert!(bag.bytes == 0 && Mailbag::open(state.path()).unwrap().labels().is_empty());
+    }
+
+    #[test]
+    fn a_parcel_is_dropped_when_it_is_damaged_but_not_when_reading_fails() {
+        let state = tempfile::tempdir().unwrap();
+        let (mut bag, label) = (Mailbag::open(state.path()).unwrap(), parcel(10).label());
+        bag.add(&parcel(10)).unwrap();
+        let (path, aside) = (bag.path(&label), state.path().join("aside"));
+        fs::rename(&path, &aside).unwrap();
+        fs::create_dir(&path).unwrap();
+        assert!(bag.get(&label).is_none());
+        fs::remove_dir(&path).unwrap();
+        fs::rename(&aside, &path).unwrap();
+        assert!(bag.get(&label).is_some());
+        fs::write(&path, "damaged").unwrap();
+        assert!(bag.get(&label).is_none() && bag.labels().is_empty() && !path.exists());
     }
 }
