@@ -13,13 +13,17 @@ use crate::network::{Link, LinkId};
 /// Misconduct may be a fault that a reboot mends, so a ban ends.
 const BAN: Duration = Duration::from_secs(600);
 
+/// How often one key is sent the same revocation list within the time of a ban. A new link may ask again, because the
+/// last one may have broken before the list arrived.
+const MAX_LIST_COPIES: usize = 3;
+
 pub struct Neighbour {
     pub link: Link,
     /// The newest round that it has sent.
     pub round: u64,
     /// The revocation list that it is waiting for.
     pub wants_revocations: Option<Digest>,
-    /// The last list that it was sent, which it does not get twice.
+    /// The last list that it was sent, which it does not get twice on one link.
     pub sent_revocations: Option<Digest>,
     /// The list that it was asked for, and has not sent.
     pub asked_for_revocations: Option<Digest>,
@@ -47,8 +51,15 @@ pub struct Neighbours {
     by_key: HashMap<PublicKey, Neighbour>,
     by_link: HashMap<LinkId, PublicKey>,
     banned_until: HashMap<PublicKey, Instant>,
+    lists_sent: HashMap<PublicKey, ListCopies>,
     /// Neighbours that were removed here, which the state machine has yet to hear of.
     lost: Vec<PublicKey>,
+}
+
+struct ListCopies {
+    digest: Option<Digest>,
+    copies: usize,
+    since: Instant,
 }
 
 impl Neighbours {
@@ -94,9 +105,20 @@ impl Neighbours {
     }
 
     pub fn send(&mut self, key: &PublicKey, body: Body) {
-        if self.by_key.get(key).is_some_and(|neighbour| !neighbour.link.send(body)) {
+        if matches!(body, Body::Revocations(_)) && self.count_list_copy(key) > MAX_LIST_COPIES {
+            // Only on a new link does it ask again.
+            self.close(key, "it has fetched the same revocation list too often");
+        } else if self.by_key.get(key).is_some_and(|neighbour| !neighbour.link.send(body)) {
             self.close(key, "it reads too slowly");
         }
+    }
+
+    fn count_list_copy(&mut self, key: &PublicKey) -> usize {
+        let digest = self.by_key.get(key).and_then(|neighbour| neighbour.sent_revocations);
+        self.lists_sent.retain(|to, sent| sent.since.elapsed() < BAN && (to != key || sent.digest == digest));
+        let sent = self.lists_sent.entry(*key).or_insert(ListCopies { digest, copies: 0, since: Instant::now() });
+        sent.copies += 1;
+        sent.copies
     }
 
     pub fn close(&mut self, key: &PublicKey, reason: &str) {

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use libp2p::PeerId;
-use libp2p::swarm::ConnectionId;
 use tokio::time::Instant;
 
 use crate::Address;
@@ -11,11 +10,11 @@ use crate::Address;
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_DELAY: Duration = Duration::from_secs(10);
 
-/// A connection that lasted this long was a good one, and the next is tried at once.
+/// A link that lasted this long was a good one, and the next is tried at once.
 const STABLE: Duration = Duration::from_secs(5);
 
 /// Anyone on the local network can announce addresses.
-const MAX_DISCOVERED: usize = 64;
+pub const MAX_DISCOVERED: usize = 64;
 
 struct Target {
     address: Address,
@@ -30,8 +29,8 @@ struct Target {
 
 enum State {
     Due(Instant),
-    Resolving,
-    Connecting { connection: ConnectionId, since: Instant },
+    Dialling,
+    LinkedSince(Instant),
 }
 
 #[derive(Default)]
@@ -55,9 +54,9 @@ impl Dialer {
         }
     }
 
+    /// A link that is up goes on, but is not dialled again.
     pub fn forget_discovered(&mut self, address: &Address) {
-        let is_idle = |target: &Target| matches!(target.state, State::Due(_));
-        self.targets.retain(|target| !(target.discovered && target.address == *address && is_idle(target)));
+        self.targets.retain(|target| !(target.discovered && target.address == *address));
     }
 
     pub fn next_due(&self) -> Option<Instant> {
@@ -72,7 +71,7 @@ impl Dialer {
                 // The neighbour dialled us, or has another address.
                 target.state = State::Due(now + Duration::from_secs(1));
             } else {
-                target.state = State::Resolving;
+                target.state = State::Dialling;
                 due.push((target.address.clone(), target.attempts));
                 target.attempts += 1;
             }
@@ -80,30 +79,17 @@ impl Dialer {
         due
     }
 
-    pub fn dialling(&mut self, address: &Address, connection: ConnectionId) {
+    pub fn linked(&mut self, address: &Address, peer: PeerId) {
         if let Some(target) = self.find(address) {
-            target.state = State::Connecting { connection, since: Instant::now() };
+            (target.peer, target.state) = (Some(peer), State::LinkedSince(Instant::now()));
         }
-    }
-
-    pub fn connected(&mut self, connection: ConnectionId, peer: PeerId) {
-        if let Some(target) = self.address_of(connection).and_then(|address| self.find(&address)) {
-            target.peer = Some(peer);
-        }
-    }
-
-    pub fn address_of(&self, wanted: ConnectionId) -> Option<Address> {
-        let is_wanted =
-            |target: &&Target| matches!(target.state, State::Connecting { connection, .. } if connection == wanted);
-        self.targets.iter().find(is_wanted).map(|target| target.address.clone())
     }
 
     /// Schedules the next attempt, and returns whether the reason is news.
     pub fn failed(&mut self, address: &Address, reason: &str) -> bool {
         let Some(target) = self.find(address) else { return false };
-        if target.peer.is_some() && matches!(target.state, State::Connecting { since, .. } if since.elapsed() > STABLE)
-        {
-            (target.delay, target.attempts) = (FIRST_DELAY, target.attempts - 1);
+        if matches!(target.state, State::LinkedSince(since) if since.elapsed() > STABLE) {
+            (target.delay, target.attempts) = (FIRST_DELAY, target.attempts.saturating_sub(1));
         }
         // Jitter keeps a fleet from redialling a restarted board in step.
         target.state = State::Due(Instant::now() + target.delay.mul_f64(rand::random_range(0.5..1.0)));

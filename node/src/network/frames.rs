@@ -1,9 +1,10 @@
 //! Frames on a stream: four bytes of length, then a versioned protobuf message.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use futures::{AsyncRead, AsyncReadExt};
+use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use prost::Message;
 use shoal_proto::bounded::{self, FEW_FIELDS, LIST_FIELDS, MANY_FIELDS};
 use shoal_proto::wire::v1::Frame;
@@ -11,6 +12,12 @@ use shoal_proto::wire::v1::frame::Body;
 use tokio::time::timeout;
 
 const VERSION: u32 = 1;
+
+/// Timeouts apply to each step of a frame, since the whole may be large and the link slow.
+const STEP: usize = 16 << 10;
+
+/// How long a closing link may take to deliver its last frames.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// The most that one frame may hold.
 #[derive(Clone, Copy)]
@@ -36,39 +43,71 @@ pub fn encode(body: Option<Body>) -> Vec<u8> {
     bytes
 }
 
-/// The next frame's body. `patience` bounds each silence, not the whole frame, which may be large and the link slow.
-pub async fn read(stream: &mut (impl AsyncRead + Unpin), limit: Limit, patience: Duration) -> Result<Option<Body>> {
-    let length = read_bytes(stream, 4, patience).await?;
-    let length = u32::from_be_bytes(length.try_into().expect("four bytes were read")) as usize;
+pub async fn write(stream: &mut (impl AsyncWrite + Unpin), frame: &[u8], patience: Duration) -> Result<()> {
+    for step in frame.chunks(STEP) {
+        // Noise hands over nothing of what was flushed together until all of it has arrived.
+        let send = async {
+            stream.write_all(step).await?;
+            stream.flush().await
+        };
+        timeout(patience, send).await.ok().context("it stopped reading")??;
+    }
+    Ok(())
+}
+
+/// The next frame's body, and its size.
+pub async fn read(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: Limit,
+    patience: Duration,
+) -> Result<(Option<Body>, usize)> {
+    let mut length = [0; 4];
+    match timeout(patience, stream.read_exact(&mut length)).await.ok().context("it fell silent")? {
+        Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => bail!("it closed the link"),
+        other => other?,
+    }
+    let length = u32::from_be_bytes(length) as usize;
     ensure!(length <= limit.bytes, "it sent a message of {length} bytes, past the limit of {}", limit.bytes);
     let bytes = read_bytes(stream, length, patience).await?;
     let frame: Frame = bounded::decode(&bytes, limit.fields)
         .map_err(|cause| anyhow!("it sent a message that does not decode: {cause}"))?;
     ensure!(frame.version == VERSION, "it speaks wire version {}, and this release speaks {VERSION}", frame.version);
-    Ok(frame.body)
+    Ok((frame.body, length))
 }
 
 /// Memory follows the bytes that arrive, not the length that was announced.
 async fn read_bytes(stream: &mut (impl AsyncRead + Unpin), length: usize, patience: Duration) -> Result<Vec<u8>> {
-    const STEP: usize = 256 << 10;
-    let (mut bytes, mut filled) = (Vec::new(), 0);
-    while filled < length {
-        bytes.resize(length.min(filled + STEP).max(bytes.len()), 0);
-        match timeout(patience, stream.read(&mut bytes[filled..])).await.ok().context("it fell silent")?? {
-            0 if filled == 0 => bail!("it closed the link"),
-            0 => bail!("it closed the link within a message, which is truncated"),
-            count => filled += count,
+    let mut bytes = Vec::new();
+    for filled in (0..length).step_by(STEP) {
+        bytes.resize(length.min(filled + STEP), 0);
+        match timeout(patience, stream.read_exact(&mut bytes[filled..])).await.ok().context("it sends too slowly")? {
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => {
+                bail!("it closed the link within a message, which is truncated")
+            }
+            other => other?,
         }
     }
     Ok(bytes)
 }
 
+/// Discards what still arrives until the other side closes, so that the connection's end does not overtake a goodbye.
+pub async fn linger(reader: &mut (impl AsyncRead + Unpin)) {
+    let _ = timeout(LINGER, futures::io::copy(reader, &mut futures::io::sink())).await;
+}
+
+/// The words of a goodbye, kept short and escaped for the log.
+pub fn quote(reason: &str) -> anyhow::Error {
+    anyhow!("it said: {:?}", reason.chars().take(300).collect::<String>())
+}
+
 #[cfg(test)]
 mod tests {
+    use futures::TryStreamExt;
+
     use super::*;
 
     async fn read_from(mut bytes: &[u8]) -> Result<Option<Body>> {
-        read(&mut bytes, Limit::STRANGER, Duration::from_secs(5)).await
+        Ok(read(&mut bytes, Limit::STRANGER, Duration::from_secs(5)).await?.0)
     }
 
     #[tokio::test]
@@ -85,5 +124,13 @@ mod tests {
         for (bytes, expected) in cases {
             assert!(read_from(bytes).await.unwrap_err().to_string().contains(expected), "{expected}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_frame_that_stops_short_times_out() {
+        let silence = futures::stream::pending::<std::io::Result<Vec<u8>>>().into_async_read();
+        let mut stream = [0, 0, 0, 9, 1].as_slice().chain(silence);
+        let failure = read(&mut stream, Limit::STRANGER, Duration::from_millis(10)).await.unwrap_err();
+        assert_eq!(failure.to_string(), "it sends too slowly");
     }
 }

@@ -1,38 +1,32 @@
-//! One authenticated link: the exchange of certificates, and then frames in both directions.
+//! One authenticated link, with frames in both directions.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use futures::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use libp2p::identity::{PublicKey, ed25519};
-use libp2p::{PeerId, Stream};
-use shoal_attest::Fleet;
-use shoal_attest::membership::{Certificate, Member, Role};
-use shoal_proto::wire::v1::Hello;
+use shoal_attest::membership::{Member, Role};
 use shoal_proto::wire::v1::frame::Body;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::Event;
-use super::frames::{self, Limit, MAX_FRAME_BYTES};
-use super::strangers::INTRODUCTION;
-
-/// How long a closing link may take to deliver its last frames.
-const LINGER: Duration = Duration::from_secs(2);
+use super::frames::{self, Limit, MAX_FRAME_BYTES, linger, quote};
+use super::greeting::Greeted;
+use super::members::Seat;
 
 /// A neighbour that leaves more than this unread is too slow to keep.
 const MAX_QUEUED_BYTES: usize = MAX_FRAME_BYTES + (16 << 20);
 
-/// What this side says of itself, and expects of others.
-pub struct Identity {
-    pub fleet: Fleet,
-    pub certificate: Certificate,
-    pub light: bool,
-    pub verifier_context: String,
-    pub link_timeout: Duration,
-}
+/// What a frame counts for at least, since even an empty one takes work.
+const MIN_FRAME_COST: usize = 4 << 10;
+
+/// The least that a config may set.
+const MIN_LINK_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// An honest neighbour may stop reading for about this long, when this side has overdrawn its allowance.
+const OVERDRAFT_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LinkId(u64);
@@ -72,77 +66,12 @@ impl Link {
     }
 }
 
-/// A neighbour that has shown its certificate.
-pub struct Greeted {
-    stream: Stream,
-    member: Member,
-    hello: Hello,
-    own_lot: u64,
-}
-
-/// Exchanges certificates. The side that dialled goes first, so a stranger who dials learns nothing.
-pub async fn greet(
-    identity: &Identity,
-    incarnation: u64,
-    peer: PeerId,
-    dialled: bool,
-    mut stream: Stream,
-) -> Result<Greeted> {
-    let own = Hello {
-        fleet: identity.fleet.id().into(),
-        certificate: Some(identity.certificate.clone()),
-        light: identity.light,
-        verifier_context: identity.verifier_context.clone(),
-        incarnation,
-        lot: rand::random(),
-    };
-    let (own_lot, own) = (own.lot, frames::encode(Some(Body::Hello(own))));
-    let introduce = async |stream: &mut Stream| stream.write_all(&own).await.and(stream.flush().await);
-    if dialled {
-        introduce(&mut stream).await?;
-    }
-    match read_hello(identity, peer, &mut stream).await {
-        Ok((member, hello)) => {
-            if !dialled {
-                introduce(&mut stream).await?;
-            }
-            Ok(Greeted { stream, member, hello, own_lot })
-        }
-        Err(refusal) => {
-            let goodbye = frames::encode(Some(Body::Goodbye(format!("{refusal:#}"))));
-            if stream.write_all(&goodbye).await.and(stream.close().await).is_ok() {
-                linger(&mut stream).await;
-            }
-            Err(refusal)
-        }
-    }
-}
-
-async fn read_hello(identity: &Identity, peer: PeerId, stream: &mut Stream) -> Result<(Member, Hello)> {
-    let hello = match frames::read(stream, Limit::STRANGER, INTRODUCTION).await? {
-        Some(Body::Hello(hello)) => hello,
-        Some(Body::Goodbye(reason)) => return Err(quote(&reason)),
-        _ => bail!("it did not begin with its certificate"),
-    };
-    ensure!(hello.fleet == identity.fleet.id(), "the two sides belong to different fleets");
-    let member = Member::verify(&identity.fleet, hello.certificate.as_ref().context("it showed no certificate")?)?;
-    let certified = PublicKey::from(ed25519::PublicKey::try_from_bytes(&member.key)?);
-    ensure!(certified.to_peer_id() == peer, "the certificate is for another key than the connection's");
-    // An operator only publishes, under no verifier context.
-    let is_operator =
-        || Member::verify(&identity.fleet, &identity.certificate).is_ok_and(|own| own.role == Role::Operator);
-    ensure!(
-        hello.verifier_context == identity.verifier_context || member.role == Role::Operator || is_operator(),
-        "the two sides attest under different verifier contexts"
-    );
-    Ok((member, hello))
-}
-
 /// Runs a link to its end, and returns why it ended.
-pub async fn run(greeted: Greeted, link_timeout: Duration, events: mpsc::Sender<Event>) -> anyhow::Error {
+pub async fn run(greeted: Greeted, events: mpsc::Sender<Event>) -> anyhow::Error {
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
-    let Greeted { stream, member, hello, own_lot } = greeted;
+    let Greeted { stream, member, seat, hello, own_lot, own_timeout, .. } = greeted;
+    seat.wait_for_allowance().await;
     let (id, (mut reader, mut writer)) = (LinkId(NEXT_ID.fetch_add(1, Ordering::Relaxed)), stream.split());
     let ((frames, outgoing), (open, closed)) = (mpsc::unbounded_channel(), oneshot::channel());
     let queued_bytes = Arc::new(AtomicUsize::new(0));
@@ -162,18 +91,26 @@ pub async fn run(greeted: Greeted, link_timeout: Duration, events: mpsc::Sender<
         tokio::select! {
             biased;
             _ = closed => {}
-            failure = receive_frames(&mut reader, id, limit, link_timeout, &events) => return failure,
+            failure = receive_frames(&mut reader, id, limit, own_timeout, &seat, &events) => return failure,
         }
         linger(&mut reader).await;
         Ok(())
     };
+    let their_timeout = Duration::from_millis(hello.link_timeout_ms.into()).max(MIN_LINK_TIMEOUT);
+    let pace = Pace { heartbeat: own_timeout.min(their_timeout) / 4, patience: own_timeout * 2 + OVERDRAFT_PAUSE };
     let ended = tokio::select! {
         ended = receiving => ended,
-        Err(failure) = send_frames(&mut writer, outgoing, &queued_bytes, link_timeout) => Err(failure),
+        Err(failure) = send_frames(&mut writer, outgoing, &queued_bytes, pace, &seat) => Err(failure),
     };
+    drop((reader, writer, seat));
     let reason = ended.err().unwrap_or_else(|| anyhow!("this side closed the link"));
-    let _ = events.send(Event::Down { link: id, reason: format!("{reason:#}") }).await;
+    let _ = events.send(Event::Down { link: id, reason: describe(&reason) }).await;
     reason
+}
+
+/// One line for the log. QUIC's errors hold words of the other side's choosing.
+pub fn describe(reason: &anyhow::Error) -> String {
+    format!("{reason:#}").replace(char::is_control, " ")
 }
 
 async fn receive_frames(
@@ -181,16 +118,28 @@ async fn receive_frames(
     link: LinkId,
     limit: Limit,
     patience: Duration,
+    seat: &Seat,
     events: &mpsc::Sender<Event>,
 ) -> Result<()> {
     loop {
-        match frames::read(reader, limit, patience).await? {
+        let (body, bytes) = frames::read(reader, limit, patience).await?;
+        seat.spend(bytes.max(MIN_FRAME_COST));
+        match body {
             None => tokio::task::yield_now().await,
             Some(Body::Goodbye(reason)) => return Err(quote(&reason)),
             // The bounded channel makes a neighbour that sends faster than the daemon works wait its turn.
             Some(body) => events.send(Event::Frame { link, body }).await.ok().context("the daemon has stopped")?,
         }
+        seat.wait_for_allowance().await;
     }
+}
+
+#[derive(Clone, Copy)]
+struct Pace {
+    /// The longest that this side stays silent.
+    heartbeat: Duration,
+    /// For the other side to read on.
+    patience: Duration,
 }
 
 /// Returns once the [`Link`] is dropped and its frames are written.
@@ -198,29 +147,19 @@ async fn send_frames(
     writer: &mut (impl AsyncWrite + Unpin),
     mut frames: mpsc::UnboundedReceiver<Vec<u8>>,
     queued_bytes: &AtomicUsize,
-    link_timeout: Duration,
+    pace: Pace,
+    seat: &Seat,
 ) -> Result<()> {
     loop {
-        match timeout(link_timeout / 4, frames.recv()).await {
+        match timeout(pace.heartbeat, frames.recv()).await {
             Ok(Some(frame)) => {
-                writer.write_all(&frame).await?;
+                // Answers count too, so a neighbour that asks for much has its next requests read later.
+                seat.spend(frame.len());
+                frames::write(writer, &frame, pace.patience).await?;
                 queued_bytes.fetch_sub(frame.len(), Ordering::Relaxed);
             }
             Ok(None) => return Ok(writer.close().await?),
-            Err(_) => writer.write_all(&frames::encode(None)).await?,
-        }
-        if frames.is_empty() {
-            writer.flush().await?;
+            Err(_) => frames::write(writer, &frames::encode(None), pace.patience).await?,
         }
     }
-}
-
-/// Discards what still arrives until the other side closes, so that the connection's end does not overtake a goodbye.
-async fn linger(reader: &mut (impl AsyncRead + Unpin)) {
-    let _ = timeout(LINGER, futures::io::copy(reader, &mut futures::io::sink())).await;
-}
-
-/// A neighbour's words, kept short and escaped for the log.
-fn quote(reason: &str) -> anyhow::Error {
-    anyhow!("it said: {:?}", reason.chars().take(300).collect::<String>())
 }

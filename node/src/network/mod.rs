@@ -1,44 +1,49 @@
-//! Links to neighbours over libp2p: TCP with Noise and Yamux, or QUIC. Only holders of a certificate get one.
+//! Links to neighbours over libp2p's transports: TCP with Noise, or QUIC. Only holders of a certificate get one.
 
-mod behaviour;
 mod dialer;
 mod frames;
+mod greeting;
 mod link;
+mod members;
+mod room;
 mod strangers;
+mod transport;
 
-use std::collections::HashSet;
+use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use futures::StreamExt;
-use libp2p::connection_limits::{self, ConnectionLimits};
+use libp2p::core::Endpoint;
+use libp2p::core::transport::{Boxed, DialOpts, ListenerId, PortUse, TransportEvent};
 use libp2p::identity::Keypair;
-use libp2p::swarm::behaviour::toggle::Toggle;
-use libp2p::swarm::dial_opts::DialOpts;
-use libp2p::swarm::{ConnectionId, DialError, NetworkBehaviour, SwarmEvent};
-use libp2p::{Swarm, SwarmBuilder, mdns, noise, tcp, yamux};
+use libp2p::swarm::{ExpiredListenAddr, FromSwarm, NetworkBehaviour, NewListenAddr, ToSwarm};
+use libp2p::{Transport, mdns};
 use shoal_attest::Secret;
 use shoal_proto::wire::v1::frame::Body;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use self::behaviour::{Opened, Streams};
 use self::dialer::Dialer;
-use self::link::Greeted;
-pub use self::link::{Identity, Link, LinkId};
+pub use self::greeting::Identity;
+use self::greeting::{Greeted, Greeter};
+pub use self::link::{Link, LinkId};
+use self::members::Members;
+use self::room::Room;
 use self::strangers::Strangers;
+use self::transport::{Secured, root_cause};
 use crate::{Address, config};
 
 /// Few, because a frame can be large.
 const QUEUED_EVENTS: usize = 8;
-const MAX_PENDING_CONNECTIONS: u32 = 256;
 
-/// Two sides that dial each other over both transports, and the remains of a restart.
-const MAX_CONNECTIONS_PER_PEER: u32 = 6;
+/// Strangers can make a listener fail any number of times.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum Event {
     Up(Link),
@@ -57,13 +62,6 @@ pub enum Event {
     },
 }
 
-#[derive(NetworkBehaviour)]
-struct Behaviour {
-    limits: connection_limits::Behaviour,
-    streams: Streams,
-    mdns: Toggle<mdns::tokio::Behaviour>,
-}
-
 /// A running network. Dropping it closes every link.
 pub struct Network {
     pub events: mpsc::Receiver<Event>,
@@ -75,16 +73,20 @@ pub struct Network {
 impl Network {
     pub async fn start(config: &config::Network, secret: &Secret, identity: Identity) -> Result<Self> {
         let (sender, events) = mpsc::channel(QUEUED_EVENTS);
+        let keypair = Keypair::ed25519_from_bytes(*secret.expose())?;
+        let (peer, room) = (keypair.public().to_peer_id(), Room::for_this_process(config));
+        let mdns_config = mdns::Config { query_interval: Duration::from_secs(30), ..mdns::Config::default() };
+        let mdns = config.mdns.then(|| mdns::tokio::Behaviour::new(mdns_config, peer));
         let mut driver = Driver {
-            swarm: build_swarm(config, secret)?,
-            identity: Arc::new(identity),
-            incarnation: rand::random(),
+            transport: transport::new(&keypair, identity.link_timeout)?,
+            mdns: mdns.transpose().context("cannot start mDNS")?,
+            greeter: Arc::new(Greeter::new(identity, peer, Members::new(room.members))),
             dialer: Dialer::default(),
             lookups: JoinSet::new(),
-            strangers: Strangers::default(),
-            greetings: JoinSet::new(),
+            calls: JoinSet::new(),
+            strangers: Strangers::new(room.strangers),
             links: JoinSet::new(),
-            linked: HashSet::new(),
+            warned_at: None,
             events: sender,
         };
         let mut listening = Vec::new();
@@ -98,42 +100,17 @@ impl Network {
     }
 }
 
-fn build_swarm(config: &config::Network, secret: &Secret) -> Result<Swarm<Behaviour>> {
-    let keypair = Keypair::ed25519_from_bytes(*secret.expose())?;
-    let limits = ConnectionLimits::default()
-        .with_max_pending_incoming(Some(MAX_PENDING_CONNECTIONS))
-        .with_max_established_incoming(Some(config.max_connections))
-        .with_max_established_per_peer(Some(MAX_CONNECTIONS_PER_PEER));
-    let mdns_config = mdns::Config { query_interval: Duration::from_secs(30), ..mdns::Config::default() };
-    let mdns = config.mdns.then(|| mdns::tokio::Behaviour::new(mdns_config, keypair.public().to_peer_id()));
-    let behaviour = Behaviour {
-        limits: connection_limits::Behaviour::new(limits),
-        streams: Streams::default(),
-        mdns: mdns.transpose().context("cannot start mDNS")?.into(),
-    };
-    let Ok(builder) = SwarmBuilder::with_existing_identity(keypair)
-        .with_tokio()
-        .with_tcp(tcp::Config::new().nodelay(true), noise::Config::new, yamux::Config::default)?
-        .with_quic_config(|mut quic| {
-            quic.max_idle_timeout = config.link_timeout.as_millis() as u32;
-            quic.max_concurrent_stream_limit = 4;
-            quic
-        })
-        .with_behaviour(|_| behaviour);
-    Ok(builder.with_swarm_config(|swarm| swarm.with_max_negotiating_inbound_streams(4)).build())
-}
-
 struct Driver {
-    swarm: Swarm<Behaviour>,
-    identity: Arc<Identity>,
-    incarnation: u64,
+    transport: Boxed<Secured>,
+    mdns: Option<mdns::tokio::Behaviour>,
+    greeter: Arc<Greeter>,
     dialer: Dialer,
     lookups: JoinSet<(Address, io::Result<SocketAddr>)>,
-    strangers: Strangers,
-    greetings: JoinSet<(ConnectionId, Result<Greeted>)>,
-    links: JoinSet<(ConnectionId, anyhow::Error)>,
-    /// Connections whose link is running, and will give the better reason when it ends.
-    linked: HashSet<ConnectionId>,
+    calls: JoinSet<(Address, Result<Greeted>)>,
+    strangers: Strangers<Result<Greeted>>,
+    /// Each ends with the address that was dialled for it, if any, and the reason.
+    links: JoinSet<(Option<Address>, anyhow::Error)>,
+    warned_at: Option<Instant>,
     events: mpsc::Sender<Event>,
 }
 
@@ -144,94 +121,91 @@ impl Driver {
             // libp2p sets SO_REUSEPORT, and would share a port with another daemon without a word.
             std::net::TcpListener::bind(socket)?;
         }
-        let listener = self.swarm.listen_on(address.multiaddr(socket)).map_err(|cause| anyhow!(root_cause(&cause)))?;
+        let listener = ListenerId::next();
+        self.transport.listen_on(listener, address.multiaddr(socket)).map_err(|cause| root_cause(&cause))?;
         if socket.port() != 0 {
             return Ok(address.clone());
         }
         loop {
-            match self.swarm.select_next_some().await {
-                SwarmEvent::NewListenAddr { listener_id, address } if listener_id == listener => {
-                    return Address::from_multiaddr(&address).context("the listener has no IP address");
+            let event = self.transport.select_next_some().await;
+            let bound = match &event {
+                TransportEvent::NewAddress { listener_id, listen_addr } if *listener_id == listener => {
+                    Address::from_multiaddr(listen_addr)
                 }
-                SwarmEvent::ListenerClosed { listener_id, .. } if listener_id == listener => {
+                TransportEvent::ListenerClosed { listener_id, .. } if *listener_id == listener => {
                     bail!("the listener closed")
                 }
-                other => self.handle(other),
+                _ => None,
+            };
+            self.handle_listener(event);
+            if let Some(bound) = bound {
+                return Ok(bound);
             }
         }
     }
 
     async fn run(mut self) {
         loop {
-            let due = self.dialer.next_due().into_iter().chain(self.strangers.next_deadline()).min();
+            let due = self.dialer.next_due();
             tokio::select! {
-                event = self.swarm.select_next_some() => self.handle(event),
+                event = self.transport.select_next_some(), if !self.strangers.is_crowded() => self.handle_listener(event),
+                event = poll_fn(|context| self.mdns.as_mut().map_or(Poll::Pending, |mdns| mdns.poll(context))) => {
+                    if let ToSwarm::GenerateEvent(event) = event {
+                        self.handle_mdns(event);
+                    }
+                }
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.look_up_due(),
-                Some(Ok((address, socket))) = self.lookups.join_next() => self.dial(&address, socket),
-                Some(Ok((connection, greeted))) = self.greetings.join_next() => self.start_link(connection, greeted),
-                Some(Ok((connection, reason))) = self.links.join_next() => self.end_link(connection, &reason),
-            }
-            while let Some(connection) = self.strangers.poll_unwelcome(Instant::now()) {
-                self.swarm.close_connection(connection);
+                Some(Ok((address, socket))) = self.lookups.join_next() => self.dial(address, socket),
+                Some(Ok((address, greeted))) = self.calls.join_next() => self.start_link(Some(address), greeted),
+                Some(ended) = self.strangers.next_ended() => {
+                    self.start_link(None, ended.unwrap_or_else(|cause| Err(cause.into())));
+                }
+                Some(Ok((address, reason))) = self.links.join_next() => self.connection_ended(address, &reason),
             }
         }
     }
 
-    fn start_link(&mut self, connection: ConnectionId, greeted: Result<Greeted>) {
-        self.strangers.remove(connection);
-        match greeted {
-            Ok(greeted) => {
-                let link = link::run(greeted, self.identity.link_timeout, self.events.clone());
-                self.links.spawn(async move { (connection, link.await) });
-            }
-            Err(reason) => self.end_link(connection, &reason),
-        }
-    }
-
-    fn end_link(&mut self, connection: ConnectionId, reason: &anyhow::Error) {
-        self.linked.remove(&connection);
-        self.swarm.close_connection(connection);
-        self.connection_failed(connection, format!("{reason:#}"));
-    }
-
-    fn handle(&mut self, event: SwarmEvent<BehaviourEvent>) {
+    fn handle_listener(&mut self, event: TransportEvent<<Boxed<Secured> as Transport>::ListenerUpgrade, io::Error>) {
         match event {
-            SwarmEvent::Behaviour(BehaviourEvent::Streams(Opened { peer, connection, stream })) => {
-                let (identity, incarnation) = (self.identity.clone(), self.incarnation);
-                let dialled = self.dialer.address_of(connection).is_some();
-                self.linked.insert(connection);
-                let greeting = async move { link::greet(&identity, incarnation, peer, dialled, stream).await };
-                self.greetings.spawn(async move { (connection, greeting.await) });
+            TransportEvent::Incoming { upgrade, send_back_addr, .. } => {
+                self.strangers.add(&send_back_addr, self.greeter.clone().greet(upgrade, false));
             }
-            SwarmEvent::Behaviour(BehaviourEvent::Mdns(mdns::Event::Discovered(found))) => {
-                for (peer, multiaddr) in found {
-                    Address::from_multiaddr(&multiaddr)
-                        .into_iter()
-                        .for_each(|address| self.dialer.add(address, Some(peer)));
+            TransportEvent::NewAddress { listener_id, listen_addr } => {
+                self.tell_mdns(FromSwarm::NewListenAddr(NewListenAddr { listener_id, addr: &listen_addr }));
+            }
+            TransportEvent::AddressExpired { listener_id, listen_addr } => {
+                self.tell_mdns(FromSwarm::ExpiredListenAddr(ExpiredListenAddr { listener_id, addr: &listen_addr }));
+            }
+            TransportEvent::ListenerClosed { reason, .. } => tracing::error!("a listener has closed: {reason:?}"),
+            // The TCP listener pauses for a moment and goes on, also when descriptors have run out.
+            TransportEvent::ListenerError { error, .. } => {
+                if self.warned_at.is_none_or(|last| last.elapsed() > WARNING_INTERVAL) {
+                    self.warned_at = Some(Instant::now());
+                    tracing::warn!("cannot accept a connection: {:?}", root_cause(&error).to_string());
                 }
             }
-            SwarmEvent::Behaviour(BehaviourEvent::Mdns(mdns::Event::Expired(gone))) => {
-                let gone = gone.iter().filter_map(|(_, multiaddr)| Address::from_multiaddr(multiaddr));
-                gone.for_each(|address| self.dialer.forget_discovered(&address));
+        }
+    }
+
+    fn tell_mdns(&mut self, event: FromSwarm) {
+        if let Some(mdns) = &mut self.mdns {
+            mdns.on_swarm_event(event);
+        }
+    }
+
+    fn handle_mdns(&mut self, event: mdns::Event) {
+        let (mdns::Event::Discovered(peers) | mdns::Event::Expired(peers)) = &event;
+        for (peer, multiaddr) in peers {
+            match (Address::from_multiaddr(multiaddr), &event) {
+                (Some(address), mdns::Event::Discovered(_)) => self.dialer.add(address, Some(*peer)),
+                (Some(address), mdns::Event::Expired(_)) => self.dialer.forget_discovered(&address),
+                (None, _) => {}
             }
-            SwarmEvent::ConnectionEstablished { peer_id, connection_id, .. } => {
-                self.strangers.add(connection_id, Instant::now());
-                self.dialer.connected(connection_id, peer_id);
-            }
-            SwarmEvent::ConnectionClosed { connection_id, .. } if !self.linked.contains(&connection_id) => {
-                self.strangers.remove(connection_id);
-                self.connection_failed(connection_id, "it closed the connection before a link was made".to_owned());
-            }
-            SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
-                self.connection_failed(connection_id, describe(&error));
-            }
-            SwarmEvent::ListenerError { error, .. } => tracing::warn!("a listener failed: {error}"),
-            _ => {}
         }
     }
 
     fn look_up_due(&mut self) {
-        for (address, attempts) in self.dialer.take_due(|peer| self.swarm.is_connected(peer)) {
+        for (address, attempts) in self.dialer.take_due(|peer| self.greeter.members.is_linked(peer)) {
             self.lookups.spawn(async move {
                 let socket = address.resolve().await.map(|found| found[attempts % found.len()]);
                 (address, socket)
@@ -239,41 +213,40 @@ impl Driver {
         }
     }
 
-    fn dial(&mut self, address: &Address, socket: io::Result<SocketAddr>) {
-        let dialled = socket.map_err(|cause| cause.to_string()).and_then(|socket| {
-            let options = DialOpts::unknown_peer_id().address(address.multiaddr(socket)).allocate_new_port().build();
-            self.dialer.dialling(address, options.connection_id());
-            self.swarm.dial(options).map_err(|cause| describe(&cause))
-        });
-        if let Err(reason) = dialled {
-            self.address_failed(address.clone(), reason);
+    fn dial(&mut self, address: Address, socket: io::Result<SocketAddr>) {
+        let options = DialOpts { role: Endpoint::Dialer, port_use: PortUse::New };
+        let dial = |socket| self.transport.dial(address.multiaddr(socket), options).map_err(|cause| root_cause(&cause));
+        match socket.map_err(anyhow::Error::from).and_then(dial) {
+            Ok(connection) => {
+                let greeting = self.greeter.clone().greet(connection, true);
+                self.calls.spawn(async move { (address, greeting.await) });
+            }
+            Err(reason) => self.connection_ended(Some(address), &reason),
         }
     }
 
-    fn connection_failed(&mut self, connection: ConnectionId, reason: String) {
-        match self.dialer.address_of(connection) {
-            Some(address) => self.address_failed(address, reason),
+    fn start_link(&mut self, dialled: Option<Address>, greeted: Result<Greeted>) {
+        match greeted {
+            Ok(greeted) => {
+                if let Some(address) = &dialled {
+                    self.dialer.linked(address, greeted.peer);
+                }
+                let link = link::run(greeted, self.events.clone());
+                self.links.spawn(async move { (dialled, link.await) });
+            }
+            Err(reason) => self.connection_ended(dialled, &reason),
+        }
+    }
+
+    fn connection_ended(&mut self, dialled: Option<Address>, reason: &anyhow::Error) {
+        let reason = link::describe(reason);
+        match dialled {
+            Some(address) if self.dialer.failed(&address, &reason) => {
+                // This is only for the log, and must not hold up the connections.
+                let _ = self.events.try_send(Event::Unreachable { address, reason });
+            }
             // Strangers can cause any number of these.
-            None => tracing::debug!("a connection ended: {reason}"),
+            _ => tracing::debug!("a connection ended: {reason}"),
         }
     }
-
-    fn address_failed(&mut self, address: Address, reason: String) {
-        if self.dialer.failed(&address, &reason) {
-            // This is only for the log, and must not hold up the connections.
-            let _ = self.events.try_send(Event::Unreachable { address, reason });
-        }
-    }
-}
-
-fn describe(error: &DialError) -> String {
-    match error {
-        DialError::Transport(attempts) if !attempts.is_empty() => root_cause(&attempts[0].1),
-        other => root_cause(other),
-    }
-}
-
-/// libp2p wraps each error in several layers that say little.
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -1,85 +1,80 @@
 //! Keeps those who have shown no certificate from using up the room for connections.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
-use libp2p::swarm::ConnectionId;
-use tokio::time::Instant;
+use tokio::task::{AbortHandle, JoinError, JoinSet};
 
-/// The time from a secured connection to a checked certificate.
-pub const INTRODUCTION: Duration = Duration::from_secs(10);
+/// The time from a new connection to a checked certificate.
+pub const INTRODUCTION: Duration = Duration::from_secs(20);
 
-const MAX_STRANGERS: usize = 128;
+/// Inbound connections whose certificate is still to come, each as the task that owns its socket.
+pub struct Strangers<T> {
+    room: usize,
+    /// Oldest first.
+    waiting: Vec<(Option<IpAddr>, AbortHandle)>,
+    tasks: JoinSet<T>,
+}
 
-/// Devices behind one NAT that all dial at once get in over a few attempts.
-const MAX_HANDSHAKES_PER_HOST: usize = 32;
-
-/// Secured connections whose certificate is still to come, oldest first.
-#[derive(Default)]
-pub struct Strangers(VecDeque<(ConnectionId, Instant)>);
-
-impl Strangers {
-    pub fn add(&mut self, connection: ConnectionId, now: Instant) {
-        self.0.push_back((connection, now + INTRODUCTION));
+impl<T: Send + 'static> Strangers<T> {
+    pub fn new(room: usize) -> Self {
+        Self { room, waiting: Vec::new(), tasks: JoinSet::new() }
     }
 
-    pub fn remove(&mut self, connection: ConnectionId) {
-        self.0.retain(|(stranger, _)| *stranger != connection);
+    /// In a crowd, the oldest connection of the host that has the most makes way. Turning the newcomer away instead
+    /// would let a few silent connections keep every member out.
+    pub fn add(&mut self, from: &Multiaddr, introduction: impl Future<Output = T> + Send + 'static) {
+        self.waiting.retain(|(_, task)| !task.is_finished());
+        self.waiting.push((host(from), self.tasks.spawn(introduction)));
+        if self.waiting.len() > self.room {
+            let mut counts = HashMap::<_, usize>::new();
+            self.waiting.iter().for_each(|(host, _)| *counts.entry(*host).or_default() += 1);
+            let unwelcome = (0..self.waiting.len()).rev().max_by_key(|index| counts[&self.waiting[*index].0]);
+            self.waiting.remove(unwelcome.expect("one was just added")).1.abort();
+        }
     }
 
-    pub fn next_deadline(&self) -> Option<Instant> {
-        self.0.front().map(|(_, deadline)| *deadline)
+    /// Whether a connection that must go still holds its socket.
+    pub fn is_crowded(&self) -> bool {
+        self.tasks.len() > self.room
     }
 
-    /// A connection to close: one that is late or, in a crowd, the oldest. A member needs only one round trip.
-    pub fn poll_unwelcome(&mut self, now: Instant) -> Option<ConnectionId> {
-        let is_due = self.0.len() > MAX_STRANGERS || self.next_deadline()? <= now;
-        is_due.then(|| self.0.pop_front()).flatten().map(|(connection, _)| connection)
+    /// The next introduction to end, which is an error if it had to make way.
+    pub async fn next_ended(&mut self) -> Option<Result<T, JoinError>> {
+        self.tasks.join_next().await
     }
 }
 
-/// Inbound connections that are not secured yet, by the host that they come from.
-#[derive(Default)]
-pub struct Handshakes(HashMap<ConnectionId, Option<Protocol<'static>>>);
-
-impl Handshakes {
-    pub fn try_add(&mut self, connection: ConnectionId, from: &Multiaddr) -> bool {
-        let host = from.iter().next().map(Protocol::acquire);
-        let has_room = self.0.values().filter(|known| **known == host).count() < MAX_HANDSHAKES_PER_HOST;
-        if has_room {
-            self.0.insert(connection, host);
-        }
-        has_room
-    }
-
-    pub fn remove(&mut self, connection: ConnectionId) {
-        self.0.remove(&connection);
+/// One machine may have a whole /64 of IPv6 addresses.
+fn host(address: &Multiaddr) -> Option<IpAddr> {
+    match address.iter().next()? {
+        Protocol::Ip4(ip) => Some(ip.into()),
+        Protocol::Ip6(ip) => Some(Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into()),
+        _ => None,
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::sync::oneshot;
+
     use super::*;
 
-    #[test]
-    fn strangers_go_when_they_are_late_or_too_many() {
-        let (mut strangers, now, id) = (Strangers::default(), Instant::now(), ConnectionId::new_unchecked);
-        (0..=MAX_STRANGERS).for_each(|number| strangers.add(id(number), now));
-        assert_eq!([strangers.poll_unwelcome(now), strangers.poll_unwelcome(now)], [Some(id(0)), None]);
-        strangers.remove(id(1));
-        assert_eq!(strangers.poll_unwelcome(now + INTRODUCTION), Some(id(2)));
-    }
-
-    #[test]
-    fn one_host_cannot_hold_every_handshake() {
-        let (mut handshakes, id) = (Handshakes::default(), ConnectionId::new_unchecked);
-        let from = |host: u8, port: usize| format!("/ip4/127.0.0.{host}/tcp/{port}").parse().unwrap();
-        let admitted = (0..100).filter(|&number| handshakes.try_add(id(number), &from(1, number))).count();
-        assert_eq!(admitted, MAX_HANDSHAKES_PER_HOST);
-        assert!(handshakes.try_add(id(100), &from(2, 1)));
-        handshakes.remove(id(0));
-        assert!(handshakes.try_add(id(101), &from(1, 1)));
+    #[tokio::test]
+    async fn the_oldest_connection_of_the_busiest_host_makes_way() {
+        let (mut strangers, mut connections) = (Strangers::new(3), Vec::new());
+        for host in ["ip4/127.0.0.1", "ip6/fd00::1", "ip6/fd00::2", "ip6/fd00::3", "ip6/fd00::4"] {
+            let (connection, socket) = oneshot::channel::<()>();
+            strangers.add(&format!("/{host}/tcp/1").parse().unwrap(), socket);
+            connections.push(connection);
+        }
+        while strangers.is_crowded() {
+            assert!(strangers.next_ended().await.unwrap().unwrap_err().is_cancelled());
+        }
+        let closed: Vec<bool> = connections.iter().map(oneshot::Sender::is_closed).collect();
+        assert_eq!(closed, [false, true, true, false, false]);
     }
 }
