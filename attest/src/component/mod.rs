@@ -13,7 +13,7 @@ pub mod tpm;
 use std::path::Path;
 
 pub use measure::measure;
-pub use socket::{Component, Server, request};
+pub use socket::{Component, Server, connect, request};
 
 use crate::files::{self, Access};
 use crate::{Error, Result};

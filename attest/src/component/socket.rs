@@ -105,8 +105,8 @@ fn answer(stream: &mut UnixStream, component: &mut dyn Component) -> io::Result<
     write_message(stream, &Reply { version: VERSION, outcome: Some(outcome) })
 }
 
-/// A component that hangs fills its queue of connections in the end, and a plain `connect` would then wait for ever.
-pub(super) fn connect(socket: &Path, timeout: Duration) -> io::Result<UnixStream> {
+/// A server that hangs fills its queue of connections in the end, and a plain `connect` would then wait for ever.
+pub fn connect(socket: &Path, timeout: Duration) -> io::Result<UnixStream> {
     let stream = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     stream.set_write_timeout(Some(timeout))?;
     match with_short_path(socket, |path| stream.connect(&SockAddr::unix(path)?)) {

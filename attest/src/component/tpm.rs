@@ -52,9 +52,7 @@ impl Pcrs {
         for (name, text) in files::read_toml::<PcrFile>(path)?.sha256 {
             let index = name.parse().ok().filter(|index| *index < PCR_COUNT && !values.contains_key(index));
             let index: u8 = index.ok_or_else(|| refuse(format!("{name:?} is not a PCR from 0 to 23, listed once")))?;
-            if index == 16 || index == 23 {
-                return Err(refuse(format!("any program can reset PCR {index}, so it says nothing of the firmware")));
-            }
+            check_is_kept(index).map_err(|error| error.in_file(path))?;
             let mut value = Digest::default();
             hex::decode_to_slice(text.trim().trim_start_matches("0x"), &mut value)
                 .map_err(|_| refuse(format!("the value of PCR {index} is not 64 hexadecimal digits")))?;
@@ -69,10 +67,18 @@ impl Pcrs {
 
     /// Writes a new file for [`read`](Self::read).
     pub fn write(path: &Path, values: &BTreeMap<u8, Digest>) -> Result<()> {
+        values.keys().copied().try_for_each(check_is_kept)?;
         let lines = values.iter().map(|(index, value)| format!("{index} = \"{}\"\n", hex::encode(value)));
         let heading = format!("# The PCR values of approved firmware.\nformat = {}\n\n[sha256]\n", format::VERSION);
         files::create(path, (heading + &lines.collect::<String>()).as_bytes(), Access::Everyone)
     }
+}
+
+fn check_is_kept(pcr: u8) -> Result<()> {
+    if pcr == 16 || pcr == 23 {
+        return Err(Error::malformed(format!("any program can reset PCR {pcr}, so it says nothing of the firmware")));
+    }
+    Ok(())
 }
 
 /// The HMAC key for one firmware version. One that leaks from flawed firmware is no use for the next.

@@ -4,7 +4,10 @@
 //! has shown the approved PCR values, and only for TPM2_HMAC. [`TpmComponent`] runs that session for each challenge. It
 //! holds no secret itself: whoever replaces it gets no more from the TPM than it does.
 
+mod channel;
+mod error;
 mod objects;
+mod policy;
 mod tpm;
 mod wrapping;
 
@@ -15,7 +18,8 @@ use shoal_attest::component::tpm::{Config, hmac_input, wrapped_key_path};
 use shoal_attest::round::Challenge;
 use shoal_attest::{Result, Secret, format};
 
-pub use crate::tpm::{Tpm, TpmError};
+pub use crate::error::TpmError;
+pub use crate::tpm::Tpm;
 pub use crate::wrapping::wrap;
 
 pub struct TpmComponent {

@@ -9,24 +9,25 @@ use tpm2_protocol::data::{
 };
 use tpm2_protocol::{TpmMarshal, TpmResult, TpmWriter};
 
-/// A P-256 storage key. The TPM derives the same key from this template until its owner hierarchy is cleared.
-pub fn storage_template() -> TpmtPublic {
+/// A P-256 storage key that only its policy opens. The TPM derives the same key from this template until its owner
+/// hierarchy is cleared, and another key from any other template.
+pub fn storage_key(auth_policy: &[u8]) -> TpmResult<TpmtPublic> {
     let symmetric = TpmtSymDef {
         algorithm: TpmAlgId::Aes,
         key_bits: TpmuSymKeyBits::Aes(TpmUint16::new(128)),
         mode: TpmuSymMode::Aes(TpmAlgId::Cfb),
     };
-    TpmtPublic {
+    Ok(TpmtPublic {
         object_type: TpmAlgId::Ecc,
         name_alg: TpmAlgId::Sha256,
         object_attributes: TpmaObject::FIXED_TPM
             | TpmaObject::FIXED_PARENT
             | TpmaObject::SENSITIVE_DATA_ORIGIN
-            | TpmaObject::USER_WITH_AUTH
+            | TpmaObject::ADMIN_WITH_POLICY
             | TpmaObject::NO_DA
             | TpmaObject::RESTRICTED
             | TpmaObject::DECRYPT,
-        auth_policy: Default::default(),
+        auth_policy: auth_policy.try_into()?,
         parameters: TpmuPublicParms::Ecc(TpmsEccParms {
             symmetric,
             scheme: Default::default(),
@@ -34,7 +35,7 @@ pub fn storage_template() -> TpmtPublic {
             kdf: Default::default(),
         }),
         unique: TpmuPublicId::Ecc(TpmsEccPoint::default()),
-    }
+    })
 }
 
 /// An HMAC key that only its policy opens: `userWithAuth` is clear and `adminWithPolicy` set, so no password does.

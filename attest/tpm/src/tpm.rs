@@ -1,67 +1,35 @@
-//! The device's side: commands to a TPM's character device, or to an emulator's socket.
+//! The device's side: what Shoal asks of a TPM.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::FileTypeExt;
-use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::Duration;
+use std::path::Path;
 
 use shoal_attest::{Digest, Secret};
 use shoal_proto::store::v1::WrappedKey;
 use tpm2_protocol::TpmField;
-use tpm2_protocol::basic::TpmHandle;
-use tpm2_protocol::constant::TPM_MAX_COMMAND_SIZE;
+use tpm2_protocol::basic::{TpmHandle, TpmUint32};
 use tpm2_protocol::data::{
-    Tpm2bDigest, Tpm2bPrivate, Tpm2bPublic, TpmAlgId, TpmCc, TpmRc, TpmRcBase, TpmRh, TpmSe, TpmSt, TpmaSession,
-    TpmsAuthCommand, TpmtSymDef,
+    Tpm2bDigest, Tpm2bPrivate, Tpm2bPublic, TpmAlgId, TpmCap, TpmCc, TpmRcBase, TpmRh, TpmSe, TpmlDigest, TpmtSymDef,
 };
 use tpm2_protocol::frame::{
-    TpmCreatePrimaryCommand, TpmFlushContextCommand, TpmFrame, TpmHmacCommand, TpmImportCommand, TpmLoadCommand,
-    TpmPcrReadCommand, TpmPolicyCommandCodeCommand, TpmPolicyPcrCommand, TpmResponse, TpmStartAuthSessionCommand,
-    tpm_marshal_command,
+    TpmCreatePrimaryCommand, TpmFlushContextCommand, TpmGetCapabilityCommand, TpmHmacCommand, TpmImportCommand,
+    TpmLoadCommand, TpmPcrReadCommand, TpmPolicyCommandCodeCommand, TpmPolicyOrCommand, TpmPolicyPcrCommand,
+    TpmStartAuthSessionCommand,
 };
+use zeroize::Zeroizing;
 
-use crate::objects::{hmac_key, marshal, pcr_selection, storage_template, written};
-
-/// For an emulator. The kernel has timeouts of its own for a real TPM.
-const TIMEOUT: Duration = Duration::from_secs(20);
-
-/// How often a command is sent to a busy TPM, and how often a policy session is begun.
-const ATTEMPTS: u32 = 10;
-const BACKOFF: Duration = Duration::from_millis(20);
+use crate::channel::{Channel, retry};
+use crate::error::{Result, TpmError};
+use crate::objects::{self, hmac_key, marshal, pcr_selection};
+use crate::policy;
 
 /// The size of the handle in a response, and of the length that precedes parameters when there is a session.
 const WORD: usize = 4;
 
-type Result<T> = std::result::Result<T, TpmError>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum TpmError {
-    #[error("cannot reach the TPM at {}: {cause}", path.display())]
-    Io { path: PathBuf, cause: io::Error },
-    #[error("the TPM refused {command} with {code}{}", explain(*command, *code))]
-    Refused { command: TpmCc, code: TpmRc },
-    #[error("a message to or from the TPM is malformed: {0}")]
-    Encoding(#[from] tpm2_protocol::TpmError),
-    #[error("the TPM gave no {0}")]
-    Missing(&'static str),
-}
-
-fn explain(command: TpmCc, code: TpmRc) -> &'static str {
-    match (command, code.base()) {
-        (TpmCc::Hmac, TpmRcBase::PolicyFail) => ": its PCRs do not have the approved values",
-        (TpmCc::Import, TpmRcBase::Integrity) => ": the key was wrapped for another TPM, or this one was cleared",
-        (TpmCc::CreatePrimary, TpmRcBase::BadAuth) => ": its owner hierarchy has a password",
-        _ => "",
-    }
-}
+/// Where the ranges of handles begin that TPM2_GetCapability lists.
+const FIRST_TRANSIENT_OBJECT: u32 = 0x8000_0000;
+const FIRST_LOADED_SESSION: u32 = 0x0200_0000;
 
 pub struct Tpm {
-    path: PathBuf,
-    channel: File,
+    channel: Channel,
 }
 
 /// An object or a session. A TPM has room for about three, so it is flushed on drop.
@@ -73,30 +41,20 @@ struct Loaded<'a> {
 impl Drop for Loaded<'_> {
     fn drop(&mut self) {
         // A TPM that cannot be reached has already given its error.
-        let _ = self.tpm.run(&TpmFlushContextCommand { handles: [], flush_handle: self.handle }, None);
+        let _ = self.tpm.flush(self.handle);
     }
 }
 
 impl Tpm {
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || match fs::metadata(path)?.file_type() {
-            kind if kind.is_char_device() => File::options().read(true).write(true).open(path),
-            kind if kind.is_socket() => {
-                let stream = UnixStream::connect(path)?;
-                stream.set_read_timeout(Some(TIMEOUT))?;
-                Ok(OwnedFd::from(stream).into())
-            }
-            _ => Err(io::Error::other("it is not a character device or a socket")),
-        };
-        let channel = open().map_err(|cause| TpmError::Io { path: path.to_owned(), cause })?;
-        Ok(Self { path: path.to_owned(), channel })
+        Channel::open(path).map(|channel| Self { channel })
     }
 
     /// The public half of the storage key, as an uncompressed point.
     pub fn storage_key(&self) -> Result<Vec<u8>> {
-        let (_key, response) = self.create_storage_key()?;
+        let (_key, response) = self.with_room(|| self.create_storage_key())?;
         // The public area is the template's, with the point in the place of its two empty coordinates.
-        let point_offset = marshal(&Tpm2bPublic::from(storage_template()))?.len() - 2 * size_of::<u16>();
+        let point_offset = marshal(&storage_template()?)?.len() - 2 * size_of::<u16>();
         let (x, rest) = Tpm2bDigest::cast_prefix_field(after(&response, 2 * WORD + point_offset)?)?;
         let (y, _) = Tpm2bDigest::cast_prefix_field(rest)?;
         let padded = |coordinate: &[u8]| [&vec![0; 32usize.saturating_sub(coordinate.len())], coordinate].concat();
@@ -106,7 +64,7 @@ impl Tpm {
     /// The value of a PCR in the SHA-256 bank.
     pub fn pcr(&self, index: u8) -> Result<Digest> {
         let pcr_selection_in = pcr_selection(1u32.checked_shl(index.into()).unwrap_or(0))?;
-        let response = self.run(&TpmPcrReadCommand { handles: [], pcr_selection_in }, None)?;
+        let response = self.channel.run(&TpmPcrReadCommand { handles: [], pcr_selection_in }, None)?;
         // After the update counter and the selection comes a list of one digest, or of none.
         let digests = after(&response, WORD + marshal(&pcr_selection_in)?.len() + WORD)?;
         let value = Tpm2bDigest::cast_prefix_field(digests).ok().and_then(|(digest, _)| digest.data().try_into().ok());
@@ -115,33 +73,55 @@ impl Tpm {
 
     /// The HMAC of `input` under a wrapped key, if the PCRs have the values that the key was wrapped for.
     pub fn hmac(&self, wrapped: &WrappedKey, input: &[u8]) -> Result<Secret> {
-        let key = self.load(wrapped)?;
-        // Extending any PCR, even one outside the policy, aborts a session that has already checked the PCRs.
-        retry(&[TpmRcBase::PcrChanged], || {
-            let session = self.start_policy(wrapped.pcr_selection)?;
-            let command =
-                TpmHmacCommand { handles: [key.handle], buffer: input.try_into()?, hash_alg: TpmAlgId::Sha256 };
-            let response = zeroize::Zeroizing::new(self.run(&command, Some(session.handle))?);
-            let (digest, _) = Tpm2bDigest::cast_prefix_field(after(&response, WORD)?)?;
-            Digest::try_from(digest.data()).map(Secret::from).map_err(|_| TpmError::Missing("HMAC of 32 bytes"))
+        self.with_room(|| {
+            let key = self.load(wrapped)?;
+            // Extending any PCR, even one outside the policy, aborts a session that has already checked the PCRs.
+            retry(&[TpmRcBase::PcrChanged], || {
+                let session = self.hmac_session(wrapped.pcr_selection)?;
+                let command =
+                    TpmHmacCommand { handles: [key.handle], buffer: input.try_into()?, hash_alg: TpmAlgId::Sha256 };
+                let response = self.channel.run(&command, Some(session.handle))?;
+                let (digest, _) = Tpm2bDigest::cast_prefix_field(after(&response, WORD)?)?;
+                Digest::try_from(digest.data()).map(Secret::from).map_err(|_| TpmError::Missing("HMAC of 32 bytes"))
+            })
         })
     }
 
-    fn create_storage_key(&self) -> Result<(Loaded<'_>, Vec<u8>)> {
+    /// An emulator has no resource manager, so what a killed client had loaded stays and fills it. It serves one
+    /// client at a time, so none of that is in use now.
+    fn with_room<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        let is_full = |cause: &TpmError| cause.is_any_of(&[TpmRcBase::ObjectMemory, TpmRcBase::SessionMemory]);
+        match work() {
+            Err(cause) if self.channel.is_emulator && is_full(&cause) => {}
+            outcome => return outcome,
+        }
+        for first in [FIRST_TRANSIENT_OBJECT, FIRST_LOADED_SESSION] {
+            let [property, property_count] = [first, 64].map(TpmUint32::new);
+            let list = TpmGetCapabilityCommand { handles: [], cap: TpmCap::Handles, property, property_count };
+            // The handles follow a flag, the capability and their number.
+            let response = self.channel.run(&list, None)?;
+            for handle in after(&response, 1 + 2 * WORD)?.as_chunks().0 {
+                self.flush(TpmHandle::from_be_bytes(*handle))?;
+            }
+        }
+        work()
+    }
+
+    fn create_storage_key(&self) -> Result<(Loaded<'_>, Zeroizing<Vec<u8>>)> {
         let command = TpmCreatePrimaryCommand {
             handles: [handle(TpmRh::Owner)],
             in_sensitive: Default::default(),
-            in_public: storage_template().into(),
+            in_public: storage_template()?,
             outside_info: Default::default(),
             creation_pcr: Default::default(),
         };
-        let response = self.run(&command, Some(handle(TpmRh::Pw)))?;
+        let response = self.channel.run(&command, Some(handle(TpmRh::Pw)))?;
         Ok((self.loaded(&response)?, response))
     }
 
     fn load(&self, wrapped: &WrappedKey) -> Result<Loaded<'_>> {
         let (parent, _) = self.create_storage_key()?;
-        let (handles, password) = ([parent.handle], Some(handle(TpmRh::Pw)));
+        let handles = [parent.handle];
         let public = Tpm2bPublic::from(hmac_key(&wrapped.auth_policy, &wrapped.unique)?);
         let import = TpmImportCommand {
             handles,
@@ -151,13 +131,35 @@ impl Tpm {
             in_sym_seed: wrapped.encrypted_seed[..].try_into()?,
             symmetric_alg: no_cipher(),
         };
-        let response = self.run(&import, password)?;
+        let response = self.channel.run(&import, Some(self.storage_session(TpmCc::Import)?.handle))?;
         let (private, _) = Tpm2bPrivate::cast_prefix_field(after(&response, WORD)?)?;
         let load = TpmLoadCommand { handles, in_private: private.data().try_into()?, in_public: public };
-        self.loaded(&self.run(&load, password)?)
+        let session = self.storage_session(TpmCc::Load)?;
+        self.loaded(&self.channel.run(&load, Some(session.handle))?)
     }
 
-    fn start_policy(&self, selection: u32) -> Result<Loaded<'_>> {
+    /// A session that opens the storage key for one command.
+    fn storage_session(&self, code: TpmCc) -> Result<Loaded<'_>> {
+        let (session, mut p_hash_list) = (self.start_session()?, TpmlDigest::new());
+        for branch in policy::storage_branches()? {
+            p_hash_list.try_push(branch[..].try_into()?)?;
+        }
+        let handles = [session.handle];
+        self.channel.run(&TpmPolicyCommandCodeCommand { handles, code }, None)?;
+        self.channel.run(&TpmPolicyOrCommand { handles, p_hash_list }, None)?;
+        Ok(session)
+    }
+
+    /// A session that opens an HMAC key, if that was wrapped for the values which these PCRs have now.
+    fn hmac_session(&self, selection: u32) -> Result<Loaded<'_>> {
+        let (session, pcrs) = (self.start_session()?, pcr_selection(selection)?);
+        let handles = [session.handle];
+        self.channel.run(&TpmPolicyPcrCommand { handles, pcr_digest: Default::default(), pcrs }, None)?;
+        self.channel.run(&TpmPolicyCommandCodeCommand { handles, code: TpmCc::Hmac }, None)?;
+        Ok(session)
+    }
+
+    fn start_session(&self) -> Result<Loaded<'_>> {
         let start = TpmStartAuthSessionCommand {
             handles: [handle(TpmRh::Null); 2],
             nonce_caller: rand::random::<Digest>()[..].try_into()?,
@@ -166,14 +168,7 @@ impl Tpm {
             symmetric: no_cipher(),
             auth_hash: TpmAlgId::Sha256,
         };
-        let session = self.loaded(&self.run(&start, None)?)?;
-        let handles = [session.handle];
-        self.run(
-            &TpmPolicyPcrCommand { handles, pcr_digest: Default::default(), pcrs: pcr_selection(selection)? },
-            None,
-        )?;
-        self.run(&TpmPolicyCommandCodeCommand { handles, code: TpmCc::Hmac }, None)?;
-        Ok(session)
+        self.loaded(&self.channel.run(&start, None)?)
     }
 
     fn loaded(&self, response: &[u8]) -> Result<Loaded<'_>> {
@@ -181,50 +176,13 @@ impl Tpm {
         Ok(Loaded { tpm: self, handle: TpmHandle::from_be_bytes(*handle) })
     }
 
-    /// The response after its header.
-    fn run(&self, command: &impl TpmFrame, session: Option<TpmHandle>) -> Result<Vec<u8>> {
-        let authorization = session.map(|session_handle| TpmsAuthCommand {
-            session_handle,
-            session_attributes: TpmaSession::CONTINUE_SESSION,
-            ..Default::default()
-        });
-        let tag = if session.is_some() { TpmSt::Sessions } else { TpmSt::NoSessions };
-        let request = written(|writer| tpm_marshal_command(command, tag, authorization.as_slice(), writer))?;
-        retry(&[TpmRcBase::Retry, TpmRcBase::Yielded, TpmRcBase::Testing], || {
-            let bytes = self.exchange(&request).map_err(|cause| TpmError::Io { path: self.path.clone(), cause })?;
-            let response = TpmResponse::cast(&bytes)?;
-            match response.rc()? {
-                TpmRc::Fmt0(TpmRcBase::Success) => Ok(response.body().into()),
-                code => Err(TpmError::Refused { command: command.cc(), code }),
-            }
-        })
-    }
-
-    /// Reads into room for the largest response, because older kernels drop what one read leaves behind.
-    fn exchange(&self, request: &[u8]) -> io::Result<Vec<u8>> {
-        let announced =
-            |bytes: &[u8]| bytes.first_chunk().map(|&[_, _, a, b, c, d]| u32::from_be_bytes([a, b, c, d]) as usize);
-        (&self.channel).write_all(request)?;
-        let (mut bytes, mut filled) = (vec![0; TPM_MAX_COMMAND_SIZE], 0);
-        while announced(&bytes[..filled]).is_none_or(|length| filled < length) {
-            match (&self.channel).read(&mut bytes[filled..])? {
-                0 => return Err(io::Error::other("its response is cut short or too long")),
-                count => filled += count,
-            }
-        }
-        bytes.truncate(filled);
-        Ok(bytes)
+    fn flush(&self, flush_handle: TpmHandle) -> Result<()> {
+        self.channel.run(&TpmFlushContextCommand { handles: [], flush_handle }, None).map(drop)
     }
 }
 
-fn retry<T>(passing: &[TpmRcBase], attempt: impl Fn() -> Result<T>) -> Result<T> {
-    for failures in 1..ATTEMPTS {
-        match attempt() {
-            Err(TpmError::Refused { code, .. }) if passing.contains(&code.base()) => thread::sleep(BACKOFF * failures),
-            outcome => return outcome,
-        }
-    }
-    attempt()
+fn storage_template() -> Result<Tpm2bPublic> {
+    Ok(objects::storage_key(&policy::of_storage_key()?)?.into())
 }
 
 fn after(response: &[u8], offset: usize) -> Result<&[u8]> {

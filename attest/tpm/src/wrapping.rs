@@ -5,19 +5,17 @@
 use aes::Aes128;
 use aes::cipher::KeyIvInit;
 use ring::agreement::{self, ECDH_P256, EphemeralPrivateKey, UnparsedPublicKey};
-use ring::digest::{Context, SHA256};
 use ring::hmac;
 use ring::rand::SystemRandom;
 use shoal_attest::component::tpm::Pcrs;
-use shoal_attest::{Digest, Error, Result, Secret};
+use shoal_attest::{Error, Result, Secret};
 use shoal_proto::store::v1::WrappedKey;
 use tpm2_protocol::TpmResult;
-use tpm2_protocol::data::{
-    Tpm2bDigest, Tpm2bSensitive, TpmAlgId, TpmCc, TpmsEccPoint, TpmtSensitive, TpmuSensitiveComposite,
-};
+use tpm2_protocol::data::{Tpm2bDigest, Tpm2bSensitive, TpmAlgId, TpmsEccPoint, TpmtSensitive, TpmuSensitiveComposite};
 use zeroize::Zeroizing;
 
-use crate::objects::{hmac_key, marshal, pcr_selection};
+use crate::objects::{hmac_key, marshal};
+use crate::policy::{self, sha256};
 
 /// Wraps `key` for the TPM whose storage key is this uncompressed P-256 point.
 pub fn wrap(storage_key: &[u8], key: &Secret, pcrs: Pcrs) -> Result<WrappedKey> {
@@ -34,7 +32,7 @@ pub fn wrap(storage_key: &[u8], key: &Secret, pcrs: Pcrs) -> Result<WrappedKey> 
 }
 
 fn wrap_under(seed: &Secret, [x, y]: [&[u8]; 2], key: &Secret, pcrs: Pcrs) -> TpmResult<WrappedKey> {
-    let (auth_policy, obfuscation) = (policy_digest(pcrs)?, Secret::random());
+    let (auth_policy, obfuscation) = (policy::of_hmac_key(pcrs)?, Secret::random());
     let unique = sha256(&[obfuscation.expose(), key.expose()]);
     let public_digest = sha256(&[&marshal(&hmac_key(&auth_policy, &unique)?)?]);
     let name = [&marshal(&TpmAlgId::Sha256)?[..], &public_digest].concat();
@@ -58,13 +56,6 @@ fn wrap_under(seed: &Secret, [x, y]: [&[u8]; 2], key: &Secret, pcrs: Pcrs) -> Tp
     })
 }
 
-/// What a session's digest is after TPM2_PolicyPCR and TPM2_PolicyCommandCode(TPM2_HMAC).
-fn policy_digest(pcrs: Pcrs) -> TpmResult<Digest> {
-    let selection = marshal(&pcr_selection(pcrs.selection)?)?;
-    let after_pcrs = sha256(&[&[0; 32], &marshal(&TpmCc::PolicyPcr)?, &selection, &pcrs.digest]);
-    Ok(sha256(&[&after_pcrs, &marshal(&TpmCc::PolicyCommandCode)?, &marshal(&TpmCc::Hmac)?]))
-}
-
 /// KDFa, for at most 256 bits.
 fn derive_key(seed: &Secret, label: &[u8], context: &[u8], bits: u32) -> Zeroizing<Vec<u8>> {
     let block = mac(seed.expose(), &[&1u32.to_be_bytes(), label, context, &bits.to_be_bytes()]);
@@ -73,10 +64,4 @@ fn derive_key(seed: &Secret, label: &[u8], context: &[u8], bits: u32) -> Zeroizi
 
 fn mac(key: &[u8], inputs: &[&[u8]]) -> hmac::Tag {
     hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &inputs.concat())
-}
-
-fn sha256(inputs: &[&[u8]]) -> Digest {
-    let mut context = Context::new(&SHA256);
-    inputs.iter().for_each(|input| context.update(input));
-    context.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
 }
