@@ -83,13 +83,16 @@ pub fn run(command: Command) -> Result<Report> {
             let tpm = Tpm::open(&tpm)?;
             let values = pcr.iter().map(|&index| Ok((index, tpm.pcr(index)?))).collect::<Result<_>>()?;
             Pcrs::write(&out, &values)?;
-            if values.values().all(|value| *value == [0; 32]) {
-                progress("warning: these PCRs are all zero, so nothing has measured the firmware into them");
+            if values.values().all(|value| [[0; 32], [0xff; 32]].contains(value)) {
+                progress("warning: these PCRs have their first values, so nothing has measured the firmware into them");
             }
             let text = format!("Wrote {}: {}.", out.display(), count(values.len(), "PCR value"));
             Ok(Report::new(text, json!({ "pcrs": Vec::from_iter(values.keys()) })))
         }
         Command::Check { socket, firmware_version, timeout } => {
+            if !(Duration::from_millis(1)..=Duration::from_secs(24 * 3600)).contains(&timeout) {
+                return Err(Error::usage("--timeout must be from a millisecond to a day").into());
+            }
             let rules = conformance::check(&socket, firmware_version, timeout)?;
             Ok(Report::new(rules.iter().map(|rule| format!("ok  {rule}\n")).collect(), json!({ "rules": rules })))
         }

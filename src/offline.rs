@@ -12,9 +12,10 @@ use shoal_attest::component::{self, Component, Server, tpm};
 use shoal_attest::folder::DeviceFolder;
 use shoal_attest::round::Release;
 use shoal_attest::statement::Statement;
-use shoal_attest::{Error, Fleet};
+use shoal_attest::{Error, Fleet, format};
 use shoal_node::config::{Config, Kind};
 use shoal_node::local::Process;
+use shoal_proto::store::v1 as proto;
 use shoal_tpm::TpmComponent;
 
 use crate::output::{Report, count, progress};
@@ -45,6 +46,7 @@ pub struct AggregateArgs {
 }
 
 pub fn attest(args: AttestArgs) -> Result<Report> {
+    format::check_output::<proto::Bundle>(&args.out)?;
     let config = Config::read(&args.device.join(Kind::Node.config_file()))?;
     let fleet = shoal_circuits::open_fleet(&config.folder.join(Fleet::FILE))?;
     let (device, release) = (DeviceFolder::open(&config.folder)?, Release::read(&fleet, &args.round)?);
@@ -80,6 +82,7 @@ fn start_component(device: &Path, socket: &mut PathBuf) -> Result<(Process, temp
 }
 
 pub fn aggregate(args: AggregateArgs) -> Result<Report> {
+    format::check_output::<proto::Bundle>(&args.out)?;
     let fleet = shoal_circuits::open_fleet(&args.fleet)?;
     load_circuits_meanwhile(&fleet, Work { attest: false, merge: args.bundles.len() > 1 });
     let bundles = args.bundles.iter().map(|path| Bundle::read(&fleet, path)).collect::<Result<Vec<_>, _>>()?;
@@ -91,6 +94,9 @@ pub fn aggregate(args: AggregateArgs) -> Result<Report> {
             progress(format!("merged {done} of {total}"));
         }
     })?;
+    if !merged.is_within_limits() {
+        return Err(Error::usage("together these are more devices or proofs than a bundle can hold").into());
+    }
     write(&merged, &args.out)
 }
 

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 use shoal_attest::files::{self, Access};
+use shoal_attest::text::printable;
 use shoal_verifier::appraisal::Appraisal;
 use shoal_verifier::{Refusal, Verdict, verdict_name, verdict_of};
 
@@ -73,7 +74,7 @@ impl Report {
 
     /// Adds a line to the text.
     pub fn and_line(mut self, line: impl AsRef<str>) -> Self {
-        self.text = format!("{}\n{}", self.text, line.as_ref());
+        self.text.extend(["\n", line.as_ref()]);
         self
     }
 
@@ -84,8 +85,8 @@ impl Report {
     pub fn print(&self, json: bool) -> io::Result<()> {
         match (json, self.is_error) {
             (true, _) => writeln!(io::stdout(), "{}", self.json),
-            (false, false) => writeln!(io::stdout(), "{}", self.text.trim_end()),
-            (false, true) => writeln!(io::stderr(), "{}", self.text),
+            (false, false) => writeln!(io::stdout(), "{}", for_terminal(self.text.trim_end())),
+            (false, true) => writeln!(io::stderr(), "{}", for_terminal(&self.text)),
         }
     }
 
@@ -122,7 +123,13 @@ pub fn write_new(path: &Path, bytes: &[u8], access: Access) -> anyhow::Result<Re
 
 /// A line on stderr, which nobody needs to be reading.
 pub fn progress(line: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", line.as_ref());
+    let _ = writeln!(io::stderr(), "{}", for_terminal(line.as_ref()));
+}
+
+/// Keeps lines and tabs, and escapes all else with which a file's name or a server's answer could drive a terminal.
+fn for_terminal(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// "1 device" or "2 devices".

@@ -1,12 +1,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::text::{printable, printable_path};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Failures, sorted by cause. No message holds a secret or a tag.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}: {cause}", path.display())]
+    #[error("{}: {}", printable_path(path), printable(&cause.to_string()))]
     Io { path: PathBuf, cause: io::Error },
     /// Input that cannot be decoded, or is of another version or past a limit.
     #[error("{0}")]
@@ -48,8 +50,8 @@ impl Error {
     /// Says which file the bad input came from.
     pub fn in_file(self, path: &Path) -> Self {
         match self {
-            Self::Malformed(reason) => Self::Malformed(format!("{}: {reason}", path.display())),
-            Self::Invalid(reason) => Self::Invalid(format!("{}: {reason}", path.display())),
+            Self::Malformed(reason) => Self::Malformed(format!("{}: {reason}", printable_path(path))),
+            Self::Invalid(reason) => Self::Invalid(format!("{}: {reason}", printable_path(path))),
             other => other,
         }
     }

@@ -1,13 +1,15 @@
 //! Bounded reads, and writes that a crash cannot leave half done.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::process::geteuid;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
+use crate::text::printable;
 use crate::{Error, Result};
 
 /// Room for a config that lists thousands of peers.
@@ -46,16 +48,22 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
         format: u16,
     }
 
-    let refuse = |reason: String| Error::malformed(reason.trim_end()).in_file(path);
+    let refuse = |reason: String| Error::malformed(reason).in_file(path);
     let bytes = read(path, MAX_TOML_BYTES)?;
     let text = str::from_utf8(&bytes).map_err(|cause| refuse(format!("this is not UTF-8 text: {cause}")))?;
+    // The library's own message quotes the whole line, which may be a megabyte or a secret.
+    let at_line = |cause: toml::de::Error| {
+        let before = bytes.iter().take(cause.span().map_or(0, |span| span.start));
+        let line = 1 + before.filter(|byte| **byte == b'\n').count();
+        refuse(format!("line {line}: {:.400}", printable(cause.message())))
+    };
     // The version comes first, because another version's keys would only show as unknown ones.
-    let Versioned { format } = toml::from_str(text).map_err(|cause| refuse(cause.to_string()))?;
+    let Versioned { format } = toml::from_str(text).map_err(at_line)?;
     let version = crate::format::VERSION;
     if format != version {
         return Err(refuse(format!("the file has format version {format}, and this release reads version {version}")));
     }
-    toml::from_str(text).map_err(|cause| refuse(cause.to_string()))
+    toml::from_str(text).map_err(at_line)
 }
 
 /// Writes a new file, and fails if it exists.
@@ -99,6 +107,8 @@ pub fn create_folder(path: &Path) -> Result<()> {
 }
 
 /// The files in `folder` that end in `extension`, sorted by name. A folder that is absent has none.
+///
+/// Hidden files are left out: macOS and programs that copy or edit files put their own beside the real ones.
 pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     if !folder.try_exists().map_err(Error::io(folder))? {
         return Ok(Vec::new());
@@ -106,15 +116,23 @@ pub fn list(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     let paths: Result<Vec<_>, _> =
         fs::read_dir(folder).map_err(Error::io(folder))?.map(|entry| entry.map(|entry| entry.path())).collect();
     let mut paths = paths.map_err(Error::io(folder))?;
-    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension) && !is_hidden(path));
     paths.sort();
     Ok(paths)
 }
 
-/// The paths, with each folder replaced by its files that end in `extension`.
+/// The paths, with each folder replaced by its regular files that end in `extension`.
 pub fn expand(paths: &[PathBuf], extension: &str) -> Result<Vec<PathBuf>> {
-    let expand = |path: &PathBuf| if path.is_dir() { list(path, extension) } else { Ok(vec![path.clone()]) };
-    Ok(paths.iter().map(expand).collect::<Result<Vec<_>>>()?.concat())
+    let mut expanded = Vec::new();
+    for path in paths {
+        if path.is_dir() {
+            expanded.extend(list(path, extension)?.into_iter().filter(|file| file.is_file()));
+        } else {
+            expanded.push(path.clone());
+        }
+    }
+    Ok(expanded)
 }
 
 /// Waits until no other process holds `folder`, and holds it until the result is dropped.
@@ -147,11 +165,20 @@ impl NewFolder {
         // The name is fixed, so that the next attempt clears what a killed one left.
         let staging = parent(destination).join(format!(".{}.partial", name.display()));
         fs::create_dir_all(parent(destination)).map_err(Error::io(parent(destination)))?;
-        create_folder(&staging)?;
+        match DirBuilder::new().mode(0o700).create(&staging) {
+            // In a shared folder, another user could have put a link or a folder of their own under that name.
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                let is_foreign = |found: fs::Metadata| !found.is_dir() || found.uid() != geteuid().as_raw();
+                if staging.symlink_metadata().is_ok_and(is_foreign) {
+                    return Err(refuse(&format!("cannot be written: {} is in the way", staging.display())));
+                }
+            }
+            created => created.map_err(Error::io(&staging))?,
+        }
         let lock = File::open(&staging).map_err(Error::io(&staging))?;
         // The last holder of the lock may have moved the folder into place since it was opened here.
-        let inode = |found: std::io::Result<fs::Metadata>| found.ok().map(|metadata| metadata.ino());
-        if lock.try_lock().is_err() || inode(lock.metadata()) != inode(staging.metadata()) {
+        let inode = |found: io::Result<fs::Metadata>| found.ok().map(|metadata| metadata.ino());
+        if lock.try_lock().is_err() || inode(lock.metadata()) != inode(staging.symlink_metadata()) {
             return Err(refuse("is being written by another command"));
         }
         lock.set_permissions(Permissions::from_mode(0o700)).map_err(Error::io(&staging))?;

@@ -11,8 +11,6 @@ use crate::backend::{Backend, BackendKind, PROVING_KEY_FILE};
 use crate::hashing::sha256;
 use crate::{Digest, Error, PublicKey, Result, files, format};
 
-pub(crate) const HEADING: &str = "# A Shoal fleet's public file.";
-
 const MAX_PERIOD: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// When rounds are current. Round 1 begins at the start, and each lasts one period.
@@ -114,7 +112,7 @@ impl FleetInfo {
 
     fn to_toml(&self) -> String {
         let text = format!(
-            "{HEADING} It holds no secret, and is all that a verifier needs. Do not edit it.\n\
+            "# A Shoal fleet's public file. It holds no secret, and is all that a verifier needs. Do not edit it.\n\
              format = {}\nid = \"{}\"\nbackend = \"{}\"\nstart = \"{}\"\nperiod-seconds = {}\noperator-key = \"{}\"\n",
             format::VERSION,
             hex::encode(self.id),

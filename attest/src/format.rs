@@ -29,6 +29,14 @@ pub trait Stored: Message + Default {
     const ACCESS: Access;
 }
 
+/// One kind of binary file.
+pub struct Kind {
+    pub letter: u8,
+    pub name: &'static str,
+    pub max_bytes: usize,
+    pub access: Access,
+}
+
 macro_rules! kinds {
     ($($message:ident: $kind:literal, $name:literal, $max_bytes:expr, $access:ident;)*) => {
         $(impl Stored for proto::$message {
@@ -38,12 +46,8 @@ macro_rules! kinds {
             const ACCESS: Access = Access::$access;
         })*
 
-        fn kind_name(kind: u8) -> &'static str {
-            match kind {
-                $($kind => $name,)*
-                _ => "file of an unknown kind",
-            }
-        }
+        pub const KINDS: &[Kind] =
+            &[$(Kind { letter: $kind, name: $name, max_bytes: $max_bytes, access: Access::$access },)*];
     };
 }
 
@@ -67,6 +71,13 @@ kinds! {
     BlindRequest: b'Q', "blind request", KIB, Everyone;
     Parcel: b'X', "parcel", 17 * MIB, Everyone;
     WrappedKey: b'Y', "wrapped TPM key", 4 * KIB, Owner;
+}
+
+/// The kinds that are written only where a user says, and so never in the place of a damaged file of Shoal's own.
+const OUTPUTS: [u8; 4] = [proto::Bundle::KIND, proto::RoundFile::KIND, proto::Letter::KIND, proto::BlindRequest::KIND];
+
+fn kind_name(letter: u8) -> &'static str {
+    KINDS.iter().find(|kind| kind.letter == letter).map_or("file of an unknown kind", |kind| kind.name)
 }
 
 pub fn encode<M: Stored>(message: &M) -> Vec<u8> {
@@ -144,32 +155,49 @@ pub fn read_as<M: Stored, T>(path: &Path, convert: impl FnOnce(M) -> Result<T>) 
 
 /// Like [`read_as`], for a file that need not exist.
 pub fn read_if_present<M: Stored, T>(path: &Path, convert: impl FnOnce(M) -> Result<T>) -> Result<Option<T>> {
-    path.exists().then(|| read_as(path, convert)).transpose()
+    path.try_exists().map_err(Error::io(path))?.then(|| read_as(path, convert)).transpose()
 }
 
 /// Writes a new file, and fails if it exists.
 pub fn create<M: Stored>(path: &Path, message: &M) -> Result<()> {
-    files::create(path, &Zeroizing::new(encode(message)), M::ACCESS)
+    files::create(path, &encode_within_limit(path, message)?, M::ACCESS)
 }
 
-/// Writes a file, in the place of one of the same kind if need be. A key or `fleet.pub` is never lost to a slip.
+/// Writes a file, in the place of one of the same kind if need be. A key or a config is never lost to a slip.
 pub fn replace<M: Stored>(path: &Path, message: &M) -> Result<()> {
-    if path.exists() {
-        let refuse = |what| Err(Error::usage(format!("{} is {what}, and will not be overwritten", path.display())));
-        if !path.is_file() {
-            return refuse("not a regular file".to_owned());
-        }
-        let head = files::read_head(path, 64)?;
-        if head.starts_with(crate::fleet::HEADING.as_bytes()) {
-            return refuse("a fleet's public file".to_owned());
-        }
-        if let Some(&[kind, ..]) = head.strip_prefix(MAGIC)
-            && kind != M::KIND
-        {
-            return refuse(format!("a {}", kind_name(kind)));
-        }
+    check_replaceable::<M>(path, !OUTPUTS.contains(&M::KIND))?;
+    files::replace(path, &encode_within_limit(path, message)?, M::ACCESS)
+}
+
+/// Refuses a path that a user gave for an output, unless it is free, an empty file or a file of this kind.
+pub fn check_output<M: Stored>(path: &Path) -> Result<()> {
+    check_replaceable::<M>(path, false)
+}
+
+fn check_replaceable<M: Stored>(path: &Path, may_be_damaged: bool) -> Result<()> {
+    let refuse = |what: &str| Err(Error::usage(format!("{} is {what}, and will not be overwritten", path.display())));
+    if !path.exists() {
+        return Ok(());
     }
-    files::replace(path, &Zeroizing::new(encode(message)), M::ACCESS)
+    if !path.is_file() {
+        return refuse("not a regular file");
+    }
+    let head = files::read_head(path, MAGIC.len() + 1)?;
+    match head.strip_prefix(MAGIC) {
+        Some(&[kind]) if kind != M::KIND => refuse(&format!("a {}", kind_name(kind))),
+        None if !head.is_empty() && !may_be_damaged => refuse(&format!("not a {}", M::NAME)),
+        _ => Ok(()),
+    }
+}
+
+/// A file that no reader would take is not written.
+fn encode_within_limit<M: Stored>(path: &Path, message: &M) -> Result<Zeroizing<Vec<u8>>> {
+    let bytes = Zeroizing::new(encode(message));
+    if bytes.len() > M::MAX_BYTES {
+        let reason = format!("the {} would be larger than the limit of {} bytes", M::NAME, M::MAX_BYTES);
+        return Err(Error::malformed(reason).in_file(path));
+    }
+    Ok(bytes)
 }
 
 /// A field of a fixed length.
@@ -234,6 +262,16 @@ mod tests {
     fn unknown_fields_are_refused() {
         let body = [proto::Key { secret: vec![7; 32] }.encode_to_vec(), vec![0x78, 1]].concat();
         assert!(decode_body::<proto::Key>(&body, "key").unwrap_err().to_string().contains("unknown"));
+    }
+
+    #[test]
+    fn a_file_past_its_limit_is_not_written() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("tag.key");
+        for write in [create, replace] {
+            let error = write(&path, &proto::Key { secret: vec![7; 2000] }).unwrap_err();
+            assert!(error.to_string().contains("larger than the limit") && !path.exists());
+        }
     }
 
     #[test]

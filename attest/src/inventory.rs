@@ -1,14 +1,23 @@
 //! A table of devices, as a spreadsheet saves it: a header that has a column `name`, and a row for each device.
 
+use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::{Error, Result, files};
 
 const MAX_BYTES: usize = 64 << 20;
-pub const MAX_ROWS: usize = 250_000;
+const MAX_ROWS: usize = 250_000;
+const MAX_ROW_BYTES: usize = 64 << 10;
+
+/// Twice the height of a spreadsheet, which may be saved with all its empty rows.
+const MAX_LINES: usize = 2 << 20;
 
 /// How far down the header may be, below a title.
-const MAX_TITLE_ROWS: usize = 20;
+const MAX_TITLE_ROWS: usize = 100;
+
+/// Parts the cells of a row in memory. The text holds none, and a string for each cell would take many times the room.
+const SEPARATOR: &str = "\0";
 
 const NAME: &str = "name";
 
@@ -20,8 +29,9 @@ pub struct Inventory {
 
 pub struct Row {
     pub line: usize,
-    /// Each cell that is not empty, with the [`column_key`] of its header, which is empty if it has none.
-    cells: Vec<(String, String)>,
+    /// The [`column_key`] of each header. A column without one holds row numbers or notes.
+    keys: Arc<[String]>,
+    cells: String,
 }
 
 /// A header without its case, spaces and punctuation.
@@ -37,63 +47,88 @@ impl Inventory {
 
     fn parse(bytes: &[u8]) -> Result<Self> {
         let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
-        if is_damaged || text.contains('\0') {
+        if is_damaged || text.contains(SEPARATOR) {
             return Err(Error::malformed("this is not UTF-8 text: save it as \"CSV UTF-8\""));
         }
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let is_header = |cells: &[String]| cells.iter().any(|cell| column_key(cell) == NAME);
-        // The delimiter is the one that parts the header into the most columns.
-        let header_under = |delimiter| {
-            let (line, columns) = records(&text, delimiter).take(MAX_TITLE_ROWS).find(|(_, cells)| is_header(cells))?;
-            Some((delimiter, line, columns))
-        };
-        let found = b"|\t;,".iter().copied().filter_map(header_under).max_by_key(|(.., columns)| columns.len());
-        let (delimiter, header_line, columns) =
-            found.ok_or_else(|| Error::malformed("there is no header with a column `name`"))?;
-
-        let keys: Vec<String> = columns.iter().map(|header| column_key(header)).collect();
+        let text = text.trim_end().replace("\r\n", "\n").replace('\r', "\n");
+        check_lines(&text)?;
+        let (delimiter, header_line, header) = find_header(&text)?;
+        let keys: Arc<[String]> = header.split(SEPARATOR).map(column_key).collect();
         let has_open_quote = text.matches('"').count() % 2 == 1;
         let mut rows = Vec::new();
-        for (line, cells) in records(&text, delimiter).filter(|(line, cells)| *line > header_line && *cells != columns)
-        {
-            if has_open_quote && cells.iter().any(|cell| cell.contains('\n')) {
+        for record in records(&text, delimiter) {
+            let (line, cells) = record?;
+            if line <= header_line || cells.is_empty() || cells == header {
+                continue;
+            }
+            if has_open_quote && cells.contains('\n') {
                 return Err(Error::malformed(format!("line {line}: a quotation mark is not closed")));
             }
             if rows.len() == MAX_ROWS {
                 return Err(Error::malformed(format!("an inventory has at most {MAX_ROWS} rows")));
             }
-            // A column without a header within the table holds row numbers or notes. A cell beyond it is a mistake.
-            let is_kept = |(index, cell): &(usize, String)| {
-                !cell.is_empty() && keys.get(*index).is_none_or(|key| !key.is_empty())
-            };
-            let cells = cells.into_iter().enumerate().filter(is_kept);
-            let cells = cells.map(|(index, cell)| (keys.get(index).cloned().unwrap_or_default(), cell)).collect();
-            rows.push(Row { line, cells });
+            rows.push(Row { line, keys: keys.clone(), cells });
         }
         if rows.is_empty() {
             return Err(Error::malformed("there is no row below the header"));
         }
-        Ok(Self { columns, rows })
+        Ok(Self { columns: header.split(SEPARATOR).map(str::to_owned).collect(), rows })
     }
 }
 
-/// The records that are not empty, with their lines, and their cells trimmed.
-fn records(text: &str, delimiter: u8) -> impl Iterator<Item = (usize, Vec<String>)> {
-    let reader =
-        csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    reader.into_records().map(|record| record.expect("flexible records of valid text")).filter_map(|record| {
-        let position = record.position()?;
-        // A record's position is the end of the one before, ahead of any empty lines.
-        let empty_lines = text[position.byte() as usize..].bytes().take_while(|byte| *byte == b'\n').count();
-        let mut cells: Vec<String> = record.iter().map(|cell| cell.trim().to_owned()).collect();
-        while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        (!cells.is_empty()).then_some((position.line() as usize + empty_lines, cells))
+fn check_lines(text: &str) -> Result<()> {
+    for (number, line) in (1..).zip(text.lines()) {
+        if number > MAX_LINES {
+            return Err(Error::malformed(format!("an inventory has at most {MAX_LINES} lines")));
+        }
+        if line.len() > MAX_ROW_BYTES {
+            return Err(Error::malformed(format!("line {number}: a row has at most {MAX_ROW_BYTES} bytes")));
+        }
+    }
+    Ok(())
+}
+
+/// The delimiter that parts a header into the most columns, with that header's line and cells.
+fn find_header(text: &str) -> Result<(u8, usize, String)> {
+    let header_under = |delimiter| {
+        let mut rows = records(text, delimiter).map_while(Result::ok).take(MAX_TITLE_ROWS);
+        let (line, cells) = rows.find(|(_, cells)| cells.split(SEPARATOR).any(|cell| column_key(cell) == NAME))?;
+        Some((delimiter, line, cells))
+    };
+    let headers = b"|\t;,".iter().copied().filter_map(header_under);
+    headers.max_by_key(|(.., cells)| cells.matches(SEPARATOR).count()).ok_or_else(|| {
+        Error::malformed(format!("there is no header with a column `name` in the first {MAX_TITLE_ROWS} rows"))
+    })
+}
+
+/// Each record's line, and its cells: trimmed, without the empty ones at the end, and joined by [`SEPARATOR`].
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = Result<(usize, String)>> {
+    const READ_AHEAD: usize = 4096;
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).buffer_capacity(READ_AHEAD);
+    let (mut reader, mut record) = (builder.from_reader(text.as_bytes().take(0)), csv::StringRecord::new());
+    std::iter::from_fn(move || {
+        // The position is the end of the record before, ahead of any empty lines.
+        let position = reader.position();
+        let empty_lines = text.as_bytes()[position.byte() as usize..].iter().take_while(|byte| **byte == b'\n').count();
+        let line = position.line() as usize + empty_lines;
+        // Within quotes a row can span lines, and the library has no limit of its own.
+        reader.get_mut().set_limit((empty_lines + MAX_ROW_BYTES + READ_AHEAD) as u64);
+        let outcome = reader.read_record(&mut record);
+        if reader.get_ref().limit() == 0 {
+            let reason = format!("a quotation mark is not closed within the {MAX_ROW_BYTES} bytes that a row may have");
+            return Some(Err(Error::malformed(format!("line {line}: {reason}"))));
+        }
+        outcome.expect("flexible records of valid text").then(|| {
+            let cells = record.iter().map(str::trim).collect::<Vec<_>>().join(SEPARATOR);
+            Ok((line, cells.trim_end_matches(SEPARATOR).to_owned()))
+        })
     })
 }
 
 impl Row {
     pub fn name(&self) -> Result<&str> {
-        if let Some(stray) = self.all("").next() {
+        if let Some(stray) = self.cells.split(SEPARATOR).skip(self.keys.len()).find(|cell| !cell.is_empty()) {
             return Err(Error::malformed(format!(
                 "{stray:?} lies beyond the last column; put quotes around a cell that holds the delimiter"
             )));
@@ -106,13 +141,21 @@ impl Row {
                 "{name:?} is a number that a spreadsheet has rounded; format the column as text"
             )));
         }
+        if ["total", "totals", "subtotal", "grand total", "sum"]
+            .contains(&name.trim_end_matches(':').to_lowercase().as_str())
+        {
+            return Err(Error::malformed(format!(
+                "{name:?} looks like a spreadsheet's total; delete the row, or give such a device by --name"
+            )));
+        }
         Ok(name)
     }
 
-    /// The cells of all columns with this header.
+    /// The cells that are not empty, of all columns with this header.
     pub fn all(&self, column: &str) -> impl Iterator<Item = &str> {
         let key = column_key(column);
-        self.cells.iter().filter(move |(own, _)| *own == key).map(|(_, cell)| cell.as_str())
+        let cells = self.keys.iter().zip(self.cells.split(SEPARATOR));
+        cells.filter(move |(own, cell)| **own == key && !cell.is_empty()).map(|(_, cell)| cell)
     }
 
     pub fn one(&self, column: &str) -> Result<Option<&str>> {
@@ -171,8 +214,16 @@ mod tests {
     }
 
     #[test]
+    fn the_longest_row_and_a_sheet_of_empty_rows_are_read() {
+        let longest = "x".repeat(MAX_ROW_BYTES - 2);
+        let text = format!("name,note\na,{longest}\n{}{}b,{longest}", "\n".repeat(100_000), ",\n".repeat(100_000));
+        assert_eq!(devices(text.as_bytes()).unwrap().len(), 2);
+        assert!(devices(format!("{text}x").as_bytes()).unwrap_err().to_string().contains("line 200003: a row has"));
+    }
+
+    #[test]
     fn what_is_ambiguous_is_refused_with_its_cause() {
-        let cases: [(&[u8], &str); 10] = [
+        let cases: [(&[u8], &str); 11] = [
             (b"", "no header"),
             (b"a\nb\n", "no header"),
             (b"name\n", "no row"),
@@ -180,6 +231,7 @@ mod tests {
             (b"name\nhall,north\n", "beyond the last column"),
             (b"name\n----\na\n", "no letter or digit"),
             (b"name\n1.23457E+11\n", "rounded"),
+            (b"name,rounds\na,4\nTotal,4\n", "total"),
             (b"name,name\na,b\n", "both"),
             (b"name,firmware-version\na,2.000\n", "whole number"),
             (b"name,note\na,\"open\nb,\nc,\n", "line 2: a quotation mark"),

@@ -28,6 +28,7 @@ pub mod round;
 mod secret;
 mod signing;
 pub mod statement;
+pub mod text;
 pub mod witness;
 
 pub use error::{Error, Result};

@@ -15,8 +15,11 @@ use crate::hashing::{Domain, Word, sha256};
 use crate::merkle::{Path, Shape, Tree};
 use crate::{Digest, Error, PublicKey, Result};
 
-/// The most devices, and the most network keys, that a list can hold.
+/// The most devices that a list can hold.
 pub const MAX_REVOKED: usize = 250_000;
+
+/// Each device brings one key. The rest is room to evict a manufacturer or a board when no more devices fit.
+pub const MAX_EVICTED: usize = MAX_REVOKED + 1000;
 
 const _: () = assert!(MAX_REVOKED + Shape::ROSTER.capacity() <= Shape::GAPS.capacity());
 
@@ -58,8 +61,10 @@ impl Revocations {
     }
 
     pub(crate) fn check_limit(&self) -> Result<()> {
-        if self.devices.len().max(self.evicted_keys.len()) > MAX_REVOKED {
-            return Err(Error::malformed(format!("the revocation list is past its limit of {MAX_REVOKED} entries")));
+        if self.devices.len() > MAX_REVOKED || self.evicted_keys.len() > MAX_EVICTED {
+            return Err(Error::malformed(format!(
+                "the revocation list is past its limit of {MAX_REVOKED} devices and {MAX_EVICTED} keys"
+            )));
         }
         Ok(())
     }
@@ -110,6 +115,21 @@ impl GapTree {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_that_is_full_of_devices_still_takes_an_eviction() {
+        let key = |number: usize| sha256("test", &[&number.to_be_bytes()]);
+        let mut list = Revocations {
+            devices: (0..MAX_REVOKED as u64).map(|serial| DeviceId { manufacturer: 2, serial }).collect(),
+            evicted_keys: (0..MAX_EVICTED).map(key).collect(),
+        };
+        assert!(list.check_limit().is_ok() && list.evicted_keys.len() > list.devices.len());
+        list.evicted_keys.insert(key(MAX_EVICTED));
+        assert!(list.check_limit().is_err());
+        list.evicted_keys.clear();
+        list.devices.insert(DeviceId { manufacturer: 1, serial: 0 });
+        assert!(Revocations::from_proto(list.to_proto()).is_err());
+    }
 
     #[test]
     fn gaps_leave_out_exactly_the_revoked_serials() {

@@ -58,7 +58,8 @@ impl Statement {
     pub fn new(fleet: &Fleet, round: Arc<Round>, verifier_context: &str) -> Result<Self> {
         let (backend, policy) = (fleet.backend(), round.policy());
         if !verifier_context.is_empty() && !policy.terms().contexts.iter().any(|name| name == verifier_context) {
-            return Err(Error::invalid(format!("the policy names no verifier context \"{verifier_context:.64}\"")));
+            let name = format!("{verifier_context:.64}");
+            return Err(Error::invalid(format!("the policy names no verifier context {name:?}")));
         }
         let entry = |accepted: &AcceptedKey| {
             Some(RosterEntry { challenge: *round.challenge(accepted.manufacturer)?, accepted: accepted.clone() })

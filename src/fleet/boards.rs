@@ -8,9 +8,10 @@ use serde_json::json;
 use shoal_attest::board::Publication;
 use shoal_attest::folder::FleetFolder;
 use shoal_attest::membership::Role;
-use shoal_attest::{Error, files, parcel};
+use shoal_attest::{Error, files, format, parcel};
 use shoal_node::Address;
 use shoal_node::config::Kind;
+use shoal_proto::store::v1 as proto;
 
 use super::daemon::{DaemonArgs, folder_report};
 use super::policy::amended;
@@ -101,6 +102,7 @@ pub fn run(command: Command) -> Result<Report> {
         }
         Command::Publish { fleet, board, parcels, window } => publish(&open(&fleet)?, &board, &parcels, window.window),
         Command::Export { fleet, out, window } => {
+            format::check_output::<proto::Publication>(&out)?;
             let folder = open(&fleet)?;
             let publication = folder.publication(window.window)?;
             publication.write(&out)?;

@@ -7,6 +7,7 @@ use serde_json::json;
 use shoal_attest::component::{software, tpm};
 use shoal_attest::folder::{Enrolment, FleetFolder, Order, TpmEnrolment, file_stem};
 use shoal_attest::inventory::{Inventory, Row, column_key};
+use shoal_attest::text::composed;
 use shoal_attest::{Error, files};
 use shoal_node::Address;
 use shoal_node::config::Kind;
@@ -130,7 +131,7 @@ impl Settings {
             _ => return Err(Error::usage("a device with a TPM needs both `tpm-key` and `pcrs`").into()),
         };
         let enrolment = Enrolment {
-            name: name.to_owned(),
+            name: composed(name),
             manufacturer: self.manufacturer.unwrap_or(default_manufacturer),
             firmware_version: self.firmware_version,
             image: self.measure,
@@ -187,8 +188,8 @@ fn enroll_inventory(
     let (mut orders, mut rows, mut bad_rows) = (Vec::new(), Vec::new(), Vec::new());
     for row in &inventory.rows {
         let order = || {
-            let name = row.name()?;
-            settings.for_row(row, files::parent(path))?.order(name, manufacturer, out.join(file_stem(name)))
+            let name = composed(row.name()?);
+            settings.for_row(row, files::parent(path))?.order(&name, manufacturer, out.join(file_stem(&name)))
         };
         match order() {
             Ok(order) => {

@@ -18,6 +18,7 @@ use serde_json::json;
 use shoal_attest::backend::BackendKind;
 use shoal_attest::folder::FleetFolder;
 use shoal_attest::inventory::Inventory;
+use shoal_attest::text::{composed, printable};
 use shoal_attest::{Error, Fleet, Schedule};
 use shoal_verifier::Verdict;
 
@@ -73,7 +74,7 @@ pub fn run(command: Command) -> Result<Report> {
         Command::Init { fleet, period, backend } => init(&fleet, period, backend),
         Command::Enroll(args) => enroll::run(*args),
         Command::List(args) => devices::list(args),
-        Command::Show { fleet, name } => devices::show(&open(&fleet)?, &name),
+        Command::Show { fleet, name } => devices::show(&open(&fleet)?, &composed(&name)),
         Command::Audit { fleet, bundle } => devices::audit(&open(&fleet)?, &bundle),
         Command::Update(args) => credentials::update(args),
         Command::Renew(args) => credentials::renew(args),
@@ -115,11 +116,11 @@ struct Names {
 
 impl Names {
     fn read(self) -> Result<Vec<String>> {
-        let Some(path) = self.inventory else { return Ok(self.name) };
+        let Some(path) = self.inventory else { return Ok(self.name.iter().map(|name| composed(name)).collect()) };
         let mut names = Vec::new();
         for row in Inventory::read(&path)?.rows {
             let at_line = |cause| Error::malformed(format!("line {}: {cause}", row.line)).in_file(&path);
-            names.push(row.name().map_err(at_line)?.to_owned());
+            names.push(composed(row.name().map_err(at_line)?));
         }
         Ok(names)
     }
@@ -167,7 +168,8 @@ fn batch_report(summary: String, failures: Vec<String>) -> Report {
     if failures.is_empty() {
         return Report::new(summary, json!({ "failures": failures }));
     }
+    let failures: Vec<String> = failures.iter().map(|failure| printable(failure)).collect();
     let reason = format!("{} failed, the first as follows. {}", failures.len(), failures[0]);
     let report = Report::verdict(Verdict::Malformed, &reason).with(json!({ "failures": failures }));
-    report.and_line(failures[1..].iter().map(|failure| format!("{failure}\n")).collect::<String>() + &summary)
+    failures[1..].iter().fold(report, Report::and_line).and_line(summary)
 }

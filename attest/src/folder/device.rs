@@ -123,15 +123,17 @@ impl DeviceFolder {
             let is_current = credential.rounds().contains(&round.number());
             Reverse((is_current, is_accepted, claims.firmware_version, claims.first_round))
         });
-        let mut first_failure = None;
+        let mut failures = Vec::new();
         for credential in &credentials {
             let ask = |challenge: &Challenge| respond(challenge, credential.claims.firmware_version);
             match Witness::assemble(statement, revocations, credential, &self.tag_key, ask) {
                 Ok(witness) => return Ok(witness),
-                Err(failure) => first_failure = first_failure.or(Some(failure)),
+                Err(failure) => failures.push(failure),
             }
         }
-        Err(first_failure.unwrap_or_else(|| Error::CannotAttest("it has no credential".to_owned())))
+        // The component's silence comes first: under that credential the device may yet attest, so it should ask again.
+        let failure = failures.into_iter().min_by_key(|failure| !matches!(failure, Error::Component { .. }));
+        Err(failure.unwrap_or_else(|| Error::CannotAttest("it has no credential".to_owned())))
     }
 
     /// Proves this device's attestation, unless it has proved under another message of the same round.

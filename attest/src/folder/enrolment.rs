@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::issuing::{Firmware, Issuer, Issuers, Measurement, Progress, cached, for_each_device};
+use super::issuing::{Firmware, Issuer, Issuers, Measurement, Progress, for_each_device};
+use super::names::check_name;
 use super::records::TagKey;
 use super::{CREDENTIALS, ConfigFile, DeviceFolder, DeviceRecord, FleetFolder, INBOX, Standing};
 use crate::component::software::SoftwareComponent;
@@ -13,8 +14,6 @@ use crate::credential::DeviceId;
 use crate::files::{self, NewFolder};
 use crate::membership::Membership;
 use crate::{Error, Result, Secret};
-
-const MAX_NAME_BYTES: usize = 256;
 
 pub struct Enrolment {
     pub name: String,
@@ -27,6 +26,22 @@ pub struct Enrolment {
     /// How many rounds to precompute, from the current one. The default is a year's.
     pub rounds: Option<u64>,
     pub config: ConfigFile,
+}
+
+impl Enrolment {
+    /// Firmware version 1 of manufacturer 1, measured where the image lies, for a year. The config is empty, so the
+    /// device can prove through the library, and needs another config to run as a daemon.
+    pub fn new(name: impl Into<String>, image: impl Into<PathBuf>) -> Self {
+        Self {
+            name: name.into(),
+            manufacturer: 1,
+            firmware_version: 1,
+            image: vec![image.into()],
+            device_paths: Vec::new(),
+            rounds: None,
+            config: ConfigFile { name: "node.toml", text: String::new() },
+        }
+    }
 }
 
 /// An enrolment, how it is to be made, and where the device's folder goes.
@@ -113,7 +128,10 @@ impl FleetFolder {
             }
             let issuer = issuers.get(*manufacturer, *rounds)?;
             issuer.manufacturer.check_can_admit(&revocations)?;
-            Ok((issuer, cached(&mut measurements, plan.firmware()?, Firmware::measure)?))
+            // A failure is kept too, or each row would read a large image again up to the same fault.
+            let measure = |firmware: &Firmware| firmware.measure().map_err(|cause| cause.to_string());
+            let measurement = measurements.entry(plan.firmware()?).or_insert_with_key(measure);
+            Ok((issuer, measurement.clone().map_err(Error::Malformed)?))
         };
         let jobs: Vec<_> = plans.into_iter().map(|plan| (plan, prepare(plan))).collect();
         Ok(for_each_device(jobs, progress, |(plan, prepared)| {
@@ -219,15 +237,6 @@ impl Plan<'_> {
         let paths = if device_paths.is_empty() { image } else { device_paths };
         SoftwareComponent::install(folder, &record.device_key, &paths.iter().map(absolute).collect::<Result<Vec<_>>>()?)
     }
-}
-
-fn check_name(name: &str) -> Result<()> {
-    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.trim() != name || name.contains(char::is_control) {
-        return Err(Error::usage(format!(
-            "a device's name has 1 to {MAX_NAME_BYTES} bytes, no control characters and no space at either end"
-        )));
-    }
-    Ok(())
 }
 
 /// Whether an interrupted enrolment already put this device's folder at `out`.

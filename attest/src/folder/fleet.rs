@@ -206,6 +206,12 @@ impl FleetFolder {
         }
         let amended = FullPolicy::sign(&self.fleet, &self.operator_keys()?.operator, terms, revocations)?;
         self.store_policy(&amended)?;
+        let (Terms { sequence, from_round: planned, .. }, now) = (policy.terms(), amended.policy.terms().from_round);
+        if *planned > now {
+            tracing::warn!(
+                "warning: policy {sequence} was set for round {planned}; its changes now apply from round {now}"
+            );
+        }
         Ok(Some(amended.policy))
     }
 
@@ -247,12 +253,24 @@ impl FleetFolder {
     fn policies_from_newest(&self) -> Result<impl Iterator<Item = Result<FullPolicy>>> {
         self.check_is_operator()?;
         let paths = files::list(&self.path.join(POLICIES), "policy")?;
-        Ok(paths.into_iter().rev().map(|path| format::read_as(&path, |file| FullPolicy::from_proto(&self.fleet, file))))
+        // The names give the order, so a copy of an old policy under another name would pass for the newest.
+        let open = move |path: &Path, file| {
+            let full = FullPolicy::from_proto(&self.fleet, file)?;
+            let sequence = full.policy.terms().sequence;
+            if path != self.policy_path(sequence) {
+                return Err(Error::malformed(format!("this is a stray copy of policy {sequence}: move it away")));
+            }
+            Ok(full)
+        };
+        Ok(paths.into_iter().rev().map(move |path| format::read_as(&path, |file| open(&path, file))))
     }
 
     fn store_policy(&self, full: &FullPolicy) -> Result<()> {
-        let name = format!("{:010}.policy", full.policy.terms().sequence);
-        format::create(&self.path.join(POLICIES).join(name), &full.to_proto())
+        format::create(&self.policy_path(full.policy.terms().sequence), &full.to_proto())
+    }
+
+    fn policy_path(&self, sequence: u64) -> PathBuf {
+        self.path.join(POLICIES).join(format!("{sequence:010}.policy"))
     }
 
     pub(super) fn operator_keys(&self) -> Result<OperatorKeys> {

@@ -1,7 +1,8 @@
 //! What enrolment, updates and renewals share: measuring firmware, and signing for a device's responses.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -21,6 +22,9 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// A year of short rounds would be many megabytes, so the default stops here.
 const MAX_DEFAULT_ROUNDS: u64 = 65_536;
+
+/// An inventory can ask for another number of rounds in each row, and a window takes up to 32 MiB.
+const MAX_SHARED_WINDOWS: usize = 8;
 
 /// Called from any thread with the number of devices that are done, and the number in all.
 pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
@@ -52,26 +56,29 @@ impl Firmware {
     }
 }
 
-/// A manufacturer with its challenges from the current round on, derived once for all its devices.
+/// A manufacturer, and the rounds from the current one on that it issues credentials for.
 pub(super) struct Issuer {
     pub manufacturer: Manufacturer,
-    window: Window,
+    rounds: Range<u64>,
+    /// The challenges of those rounds, if they were derived once for all devices.
+    window: Option<Window>,
     wrap: Option<tpm::Wrap>,
 }
 
 impl Issuer {
     pub fn issue(&self, firmware_version: u32, measurement: Measurement) -> Issue {
         let key_generation = self.manufacturer.key_generation;
-        Issue { firmware_version, measurement, rounds: self.window.rounds(), key_generation }
+        Issue { firmware_version, measurement, rounds: self.rounds.clone(), key_generation }
     }
 
     /// `None` for a blind device that has yet to send its request.
     pub fn deliver(&self, record: &DeviceRecord, issue: &Issue) -> Result<Option<Delivery>> {
         let (Measurement { digest, pcr_selection }, version) = (issue.measurement, issue.firmware_version);
         let Some(commitment) = record.commitment(self.manufacturer.fleet.backend()) else { return Ok(None) };
-        let sign = |respond: &dyn Fn(&_) -> _| {
-            self.manufacturer.issue(record.device, version, commitment, &self.window, respond)
-        };
+        let derive = || Cow::Owned(self.manufacturer.window(self.rounds.clone()));
+        let window: Cow<Window> = self.window.as_ref().map_or_else(derive, Cow::Borrowed);
+        let sign =
+            |respond: &dyn Fn(&_) -> _| self.manufacturer.issue(record.device, version, commitment, &window, respond);
         let Some(storage_key) = &record.tpm_key else {
             let credential = sign(&software::responder(&record.device_key, digest));
             return Ok(Some(Delivery { credential, wrapped_key: None }));
@@ -106,22 +113,13 @@ impl<'a> Issuers<'a> {
         if !(1..=MAX_ROUNDS).contains(&rounds) {
             return Err(Error::usage(format!("a credential covers 1 to {MAX_ROUNDS} rounds, not {rounds}")));
         }
-        cached(known, (manufacturer, rounds), |_| {
-            let manufacturer = folder.manufacturer(manufacturer)?;
-            let window = manufacturer.window(*first_round..*first_round + rounds);
-            Ok(Arc::new(Issuer { manufacturer, window, wrap: folder.wrap }))
-        })
-    }
-}
-
-pub(super) fn cached<K: Ord, V: Clone>(
-    known: &mut BTreeMap<K, V>,
-    key: K,
-    make: impl FnOnce(&K) -> Result<V>,
-) -> Result<V> {
-    match known.entry(key) {
-        Entry::Occupied(entry) => Ok(entry.get().clone()),
-        Entry::Vacant(entry) => make(entry.key()).map(|value| entry.insert(value).clone()),
+        let key = (manufacturer, rounds);
+        if !known.contains_key(&key) {
+            let (manufacturer, rounds) = (folder.manufacturer(manufacturer)?, *first_round..*first_round + rounds);
+            let window = (known.len() < MAX_SHARED_WINDOWS).then(|| manufacturer.window(rounds.clone()));
+            known.insert(key, Arc::new(Issuer { manufacturer, rounds, window, wrap: folder.wrap }));
+        }
+        Ok(known[&key].clone())
     }
 }
 

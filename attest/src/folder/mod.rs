@@ -1,24 +1,28 @@
 //! The folders in which each role keeps its keys and records. `docs/formats.md` lists their files.
 
+mod audit;
 mod device;
 mod enrolment;
 mod fleet;
 mod issuing;
 mod manufacturer;
 mod members;
+mod names;
 mod partners;
 mod records;
 mod renewal;
 mod roster;
 
+pub use audit::Audit;
 pub use device::DeviceFolder;
 pub use enrolment::{Enrolled, Enrolment, Order, TpmEnrolment};
 pub use fleet::FleetFolder;
 pub use issuing::{Firmware, Measurement, Progress};
 pub use manufacturer::Manufacturer;
 pub use members::MemberRecord;
+pub use names::file_stem;
 pub use partners::{Accepted, INTRODUCTION_FILE, Imported};
-pub use records::{Audit, DeviceRecord, Issue, Standing, file_stem};
+pub use records::{DeviceRecord, Issue, Standing};
 pub use renewal::{Change, Reissued, Selection};
 
 /// Within a board's or a device's folder: where files are dropped for its daemon to pick up.

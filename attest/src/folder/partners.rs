@@ -70,7 +70,7 @@ impl FleetFolder {
             keys.accept(self.fleet.backend(), terms, revocations)?;
             if let Some(out) = certificate {
                 let certificate =
-                    certify(&self.fleet, &self.operator_keys()?.operator, Role::Manufacturer, network_key);
+                    certify(self.fleet.id(), &self.operator_keys()?.operator, Role::Manufacturer, network_key);
                 write_letter(out, id, Body::Certificate(certificate))?;
             }
             files::create_folder(&self.path.join(PARTNERS))?;

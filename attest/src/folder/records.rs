@@ -1,20 +1,20 @@
-//! The manufacturer's record of each device, and what it allows: revocation by name, and the audit.
+//! The manufacturer's record of each device, and revocation by name.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use shoal_proto::store::v1 as proto;
 
 use super::fleet::DEVICES;
+use super::names::name_hash;
 use super::{FleetFolder, Measurement};
 use crate::backend::Backend;
-use crate::bundle::Bundle;
-use crate::credential::DeviceId;
+use crate::credential::{DeviceId, MAX_ROUNDS};
 use crate::format::{self, fixed, required};
-use crate::hashing::{sha256, tag_key_commitment};
+use crate::hashing::tag_key_commitment;
 use crate::policy::{FullPolicy, Policy};
 use crate::{Digest, Error, PublicKey, Result, Secret, files, signing};
 
@@ -76,19 +76,6 @@ impl Standing {
     }
 }
 
-/// The enrolled devices' names, sorted, by whether a bundle counts them.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Audit {
-    pub present: Vec<String>,
-    pub missing: Vec<String>,
-    /// Those of the missing that the newest policy revokes.
-    pub revoked: Vec<String>,
-    /// Blind devices, whose tags only they can tell.
-    pub unknowable: Vec<String>,
-    /// The number of tags that match no tag key in this folder.
-    pub unknown: usize,
-}
-
 impl DeviceRecord {
     pub fn is_blind(&self) -> bool {
         self.known_tag_key().is_none()
@@ -126,12 +113,15 @@ impl DeviceRecord {
         }
     }
 
-    fn known_tag_key(&self) -> Option<&Secret> {
+    pub(super) fn known_tag_key(&self) -> Option<&Secret> {
         if let TagKey::Known(tag_key) = &self.tag_key { Some(tag_key) } else { None }
     }
 
     fn from_proto(record: proto::DeviceRecord) -> Result<Self> {
         let issue = |issue: proto::Issue| {
+            if issue.first_round == 0 || !(1..=MAX_ROUNDS).contains(&issue.rounds) {
+                return Err(Error::malformed("a credential's rounds are out of range"));
+            }
             Ok(Issue {
                 firmware_version: issue.firmware_version,
                 measurement: Measurement {
@@ -195,8 +185,8 @@ impl FleetFolder {
     /// All records, sorted by name.
     pub fn records(&self) -> Result<Vec<DeviceRecord>> {
         let paths = files::list(&self.records_folder()?, "device")?;
-        let mut records: Vec<DeviceRecord> =
-            paths.par_iter().map(|path| format::read_as(path, DeviceRecord::from_proto)).collect::<Result<_>>()?;
+        let read = |path: &PathBuf| format::read_as(path, |record| self.open_record(path, record));
+        let mut records: Vec<DeviceRecord> = paths.par_iter().map(read).collect::<Result<_>>()?;
         records.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(records)
     }
@@ -217,26 +207,6 @@ impl FleetFolder {
         self.revoke_devices(devices, from_round)?.ok_or(Error::Usage(already))
     }
 
-    /// Names the devices in a bundle, which only the holder of their tag keys can do.
-    pub fn audit(&self, bundle: &Bundle) -> Result<Audit> {
-        let policy = self.newest_policy_if_operator()?;
-        let (blind, known): (Vec<_>, Vec<_>) = self.records()?.into_iter().partition(DeviceRecord::is_blind);
-        let tags = bundle.statement().tags(known.iter().filter_map(DeviceRecord::known_tag_key));
-        let mut audit = Audit { unknowable: blind.into_iter().map(|record| record.name).collect(), ..Audit::default() };
-        for (record, tag) in known.into_iter().zip(tags) {
-            if bundle.tags().binary_search(&tag).is_ok() {
-                audit.present.push(record.name);
-                continue;
-            }
-            if record.standing(policy.as_ref()) == Standing::Revoked {
-                audit.revoked.push(record.name.clone());
-            }
-            audit.missing.push(record.name);
-        }
-        audit.unknown = bundle.devices().saturating_sub(audit.present.len());
-        Ok(audit)
-    }
-
     /// `None` if all were revoked before.
     pub(super) fn revoke_devices(
         &self,
@@ -246,8 +216,11 @@ impl FleetFolder {
         let mut added = 0;
         let policy = self.amend_policy_if_changed(from_round, |_, revocations| {
             for (device, key) in devices {
-                added += usize::from(revocations.devices.insert(device));
-                revocations.evicted_keys.insert(key);
+                // One key for each device, so that no request can use up the room for evictions.
+                if revocations.devices.insert(device) {
+                    revocations.evicted_keys.insert(key);
+                    added += 1;
+                }
             }
             Ok(())
         })?;
@@ -266,11 +239,21 @@ impl FleetFolder {
     }
 
     pub(super) fn find_record(&self, name: &str) -> Result<Option<DeviceRecord>> {
-        format::read_if_present(&self.record_path(name), DeviceRecord::from_proto)
+        let path = self.record_path(name);
+        format::read_if_present(&path, |record| self.open_record(&path, record))
     }
 
     pub(super) fn store_record(&self, record: &DeviceRecord) -> Result<()> {
         format::replace(&self.record_path(&record.name), &record.to_proto())
+    }
+
+    /// A stray copy would be listed as a second device, and a renewal would write it over the newer record.
+    fn open_record(&self, path: &Path, record: proto::DeviceRecord) -> Result<DeviceRecord> {
+        if path != self.record_path(&record.name) {
+            let name = record.name;
+            return Err(Error::malformed(format!("this is a stray copy of the record of {name:?}: move it away")));
+        }
+        DeviceRecord::from_proto(record)
     }
 
     fn records_folder(&self) -> Result<PathBuf> {
@@ -283,18 +266,4 @@ impl FleetFolder {
     fn record_path(&self, name: &str) -> PathBuf {
         self.path.join(DEVICES).join(format!("{}.device", name_hash(name)))
     }
-}
-
-/// A file name for a device: its own name if that is plain, and else what is plain of it with a hash of the whole.
-pub fn file_stem(name: &str) -> String {
-    const MAX_LETTERS: usize = 64;
-    let is_plain =
-        |(index, letter): (usize, char)| letter.is_ascii_alphanumeric() || (index > 0 && "._-".contains(letter));
-    let letters = name.chars().take(MAX_LETTERS).enumerate();
-    let plain: String = letters.map(|letter| if is_plain(letter) { letter.1 } else { '_' }).collect();
-    if plain == name { plain } else { format!("{plain}+{}", &name_hash(name)[..12]) }
-}
-
-fn name_hash(name: &str) -> String {
-    hex::encode(&sha256("device name", &[name.as_bytes()])[..16])
 }
