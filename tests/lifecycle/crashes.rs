@@ -1,22 +1,24 @@
-//! `kill -9` in the middle of each command, and commands that run at once.
+//! `kill -9` or a full disk in the middle of each command, commands that run at once, and output that nobody reads.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
-use std::thread;
 use std::time::Instant;
+use std::{io, thread};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::common::{SHOAL, available};
+use crate::common::{Answer, SHOAL, answer_of, available};
 use crate::site::{Site, each};
 
 const SEED: u64 = 5;
 
-/// Every command that writes, in an order in which each can run. `publish` writes nothing on the operator's side.
-const SCRIPT: [&str; 31] = [
+/// Every command that writes in a fleet's folders, in an order in which each can run. `publish` writes nothing on the
+/// operator's side. The last two stand for the other commands that write one new folder or one new file.
+const SCRIPT: [&str; 35] = [
     "fleet init other",
     "fleet enroll fleet --name a --measure IMAGE --rounds 8 --out out/a",
     "fleet enroll fleet --inventory list.csv --measure IMAGE --rounds 8 --out out",
@@ -48,7 +50,26 @@ const SCRIPT: [&str; 31] = [
     "fleet rotate-board-key fleet",
     "fleet export fleet --out publication",
     "fleet release fleet --out round",
+    "attest out/a --round round --out a.bundle",
+    "aggregate a.bundle --fleet fleet/fleet.pub --out all.bundle",
+    "epid new-ca ca",
+    "epid nonce --out nonce",
 ];
+
+/// Runs a command in a copy of the current folder, on a disk at `$1` that has `$2` pages free, and copies the result back.
+const ON_A_FULL_DISK: &str = r#"
+    set -e
+    disk=$1 pages=$2
+    shift 2
+    mount -t tmpfs -o size=32m tmpfs "$disk"
+    cp -a . "$disk"
+    fallocate --length $((($(stat -f -c %a "$disk") - pages) * $(stat -f -c %S "$disk"))) "$disk/filler"
+    (cd "$disk" && "$@") && code=0 || code=$?
+    rm "$disk/filler"
+    find . -mindepth 1 -delete
+    cp -a "$disk/." .
+    exit $code
+"#;
 
 fn copy_of(site: &Site) -> Site {
     let copy = Site(tempfile::tempdir().unwrap());
@@ -91,13 +112,13 @@ fn survives(mut kill: impl FnMut(&Site, &str, u32) -> bool) {
         for attempt in 1.. {
             let copy = copy_of(&site);
             if !kill(&copy, &line, attempt) {
-                assert!(attempt > 1, "{line}: it was never killed");
+                assert!(attempt > 1, "{line}: it was never cut short");
                 break;
             }
             outcome(&copy);
             let again = copy.run(&line);
-            let was_done =
-                ["already", "no earlier key", "in good standing"].map(|phrase| again.json.to_string().contains(phrase));
+            let was_done = ["already", "File exists", "no earlier key", "in good standing"]
+                .map(|phrase| again.json.to_string().contains(phrase));
             assert!(again.code == 0 || was_done.contains(&true), "{line}, attempt {attempt}, seed {SEED}: {again:?}");
             assert_eq!(outcome(&copy), expected, "{line}, attempt {attempt}, seed {SEED}");
         }
@@ -106,6 +127,8 @@ fn survives(mut kill: impl FnMut(&Site, &str, u32) -> bool) {
 }
 
 fn quiet<'a>(command: &'a mut Command, site: &Site, line: &str) -> &'a mut Command {
+    // What a killed command leaves in the temporary folder goes away with the site.
+    command.env("TMPDIR", site.root());
     command.args(line.split_whitespace()).current_dir(site.root()).stdout(Stdio::null()).stderr(Stdio::null())
 }
 
@@ -144,18 +167,91 @@ fn each_command_survives_a_kill_at_every_sync() {
     });
 }
 
+/// The disk gets a page more each time, so that every file of a command is in turn the one that does not fit.
+#[test]
+fn each_command_survives_a_full_disk_and_says_so() {
+    let disk = tempfile::tempdir().unwrap();
+    let in_a_namespace = || {
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--map-root-user", "--mount"]);
+        unshare
+    };
+    let probe = in_a_namespace().args(["mount", "-t", "tmpfs", "tmpfs"]).arg(disk.path()).output();
+    if !available("a mount namespace", probe.is_ok_and(|probe| probe.status.success())) {
+        return;
+    }
+    survives(|site, line, attempt| {
+        let pages = (attempt - 1) * if line.contains(".bundle") { 24 } else { 1 };
+        let mut command = in_a_namespace();
+        command.args(["sh", "-c", ON_A_FULL_DISK, "sh"]).arg(disk.path()).args([&pages.to_string(), SHOAL]);
+        let answer = answer_of(command.args(line.split_whitespace()).current_dir(site.root()));
+        let hidden = Command::new("find").arg(site.root()).args(["-mindepth", "1", "-name", ".*"]).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&hidden.stdout), "", "{line} left these behind");
+        let says_so = answer.code == 2 && answer.json["reason"].to_string().contains("No space left on device");
+        assert!(says_so || answer.code == 0, "{line}, with {pages} pages free: {answer:?}");
+        says_so
+    });
+}
+
+#[test]
+fn a_reader_that_leaves_changes_no_outcome_and_a_lost_result_is_an_error() {
+    let site = Site::new();
+    let closed = || Stdio::from(io::pipe().unwrap().1);
+    for (line, code) in [
+        ("fleet enroll fleet --name a --measure v1 --firmware-version 0 --out a", 0),
+        ("fleet revoke fleet --name a --json", 0),
+        ("fleet revoke fleet --name a", 2),
+        ("fleet list fleet", 0),
+        ("fleet --help", 0),
+        ("manual", 0),
+    ] {
+        let status = quiet(&mut Command::new(SHOAL), &site, line).stdout(closed()).stderr(closed()).status().unwrap();
+        assert_eq!(status.code(), Some(code), "{line}");
+    }
+    assert_eq!(site.ok("fleet show fleet --name a")["state"], "revoked");
+
+    let mut list = Command::new(SHOAL);
+    let full = File::options().write(true).open("/dev/full").unwrap();
+    let output = quiet(&mut list, &site, "fleet list fleet").stdout(full).stderr(Stdio::piped()).output().unwrap();
+    assert!(output.status.code() == Some(2) && String::from_utf8_lossy(&output.stderr).contains("No space left"));
+}
+
+fn at_once(site: &Site, lines: Vec<String>) -> Vec<Answer> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = lines.iter().map(|line| scope.spawn(move || site.run(line))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+#[test]
+fn commands_that_run_at_once_give_a_blind_device_one_tag_key() {
+    let site = Site::new();
+    site.enroll("fleet", "a", "--blind");
+    let requests = (0..4).map(|index| format!("device request a --out {index}.request"));
+    at_once(&site, requests.collect()).into_iter().for_each(|answer| drop(answer.ok()));
+    let requests: BTreeSet<_> = (0..4).map(|index| fs::read(site.path(&format!("{index}.request"))).unwrap()).collect();
+    assert_eq!(requests.len(), 1);
+
+    let answers = (0..4).map(|index| {
+        fs::remove_file(site.path("a/tag.key")).unwrap();
+        site.ok(&format!("device request a --out {index}.request"));
+        fs::copy(site.path("a/tag.key"), site.path(&format!("{index}.key"))).unwrap();
+        format!("fleet answer fleet {index}.request --out parcels")
+    });
+    let answers = at_once(&site, answers.collect());
+    let winners: Vec<_> = (0..4).filter(|&index| answers[index].code == 0).collect();
+    assert_eq!(winners.len(), 1);
+    fs::copy(site.path(&format!("{}.key", winners[0])), site.path("a/tag.key")).unwrap();
+    at_once(&site, vec!["device install a parcels".to_owned(); 4]).into_iter().for_each(|answer| drop(answer.ok()));
+    assert!(site.tag("a", 1).is_ok());
+}
+
 #[test]
 fn commands_that_run_at_once_lose_nothing() {
     let site = Site::new();
     let names: Vec<String> = (0..12).map(|index| format!("device-{index}")).collect();
     site.write("list.csv", format!("name\n{}\n", names.join("\n")));
-    let at_once = |lines: Vec<String>| -> Vec<_> {
-        let run = |line: &String| site.run(line);
-        thread::scope(|scope| {
-            let threads: Vec<_> = lines.iter().map(|line| scope.spawn(move || run(line))).collect();
-            threads.into_iter().map(|thread| thread.join().unwrap()).collect()
-        })
-    };
+    let at_once = |lines| at_once(&site, lines);
     let enrolled = at_once(vec!["fleet enroll fleet --inventory list.csv --measure v1 --out out".to_owned(); 3]);
     assert_eq!(enrolled.into_iter().map(|answer| answer.ok()["enrolled"].as_u64().unwrap()).sum::<u64>(), 12);
 

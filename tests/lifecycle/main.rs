@@ -1,5 +1,6 @@
 //! A fleet's life through the `shoal` command: enrolment, updates, renewal, revocation, manufacturers and components.
 
+mod checks;
 #[path = "../common/mod.rs"]
 mod common;
 mod components;
@@ -7,5 +8,12 @@ mod crashes;
 mod credentials;
 mod daemons;
 mod inventory;
+mod limits;
 mod manufacturers;
+mod samples;
 mod site;
+mod swtpm;
+mod text;
+#[path = "../backends/toolchain.rs"]
+mod toolchain;
+mod tpm;
