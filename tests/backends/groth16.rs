@@ -3,7 +3,7 @@ use std::process::Command;
 
 use shoal_attest::Error;
 use shoal_attest::backend::Part;
-use shoal_attest::bundle::Bundle;
+use shoal_attest::bundle::{Bundle, UnverifiedBundle};
 
 use crate::Desk;
 use crate::common::swarm_turn;
@@ -88,5 +88,25 @@ fn a_batch_with_any_proof_changed_moved_or_cut_is_refused() {
     for (index, proof) in flipped.chain(others).enumerate() {
         let outcome = fleet.backend().verify(bundle.statement().context(), &Part { proof, tags: tags.clone() });
         assert!(matches!(outcome, Err(Error::Invalid(_) | Error::Malformed(_))), "change {index}: {outcome:?}");
+    }
+}
+
+#[test]
+fn anyone_can_make_a_second_proof_from_a_first_but_it_counts_no_second_device() {
+    let desk = Desk::new();
+    desk.enroll("groth16", &["a"]);
+    desk.attest("a").ok();
+    let fleet = shoal_circuits::open_fleet(&desk.path("fleet/fleet.pub")).unwrap();
+    let bundle = Bundle::read(&fleet, &desk.path("a.bundle")).unwrap();
+    let (first, mut second) = (bundle.parts()[0].clone(), bundle.parts()[0].clone());
+    // The signs of A and B.
+    for position in [31, 95] {
+        second.proof[position] ^= 0x80;
+    }
+    let verify = |parts| UnverifiedBundle { statement: bundle.statement().clone(), parts }.verify();
+    assert_eq!(verify(vec![second.clone()]).unwrap().tags(), bundle.tags());
+    let batch = Part { proof: [&first.proof[..], &second.proof].concat(), tags: first.tags.repeat(2) };
+    for parts in [vec![first, second], vec![batch]] {
+        assert!(verify(parts).err().unwrap().to_string().contains("twice"));
     }
 }

@@ -12,7 +12,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::common::{Answer, SHOAL};
+use crate::common::{Answer, SHOAL, answer_of};
 
 /// A scratch folder to run commands in, with its own choice of Noir toolchain.
 struct Desk {
@@ -37,11 +37,19 @@ impl Desk {
 
     #[track_caller]
     fn shoal(&self, line: &str) -> Answer {
-        let mut command = Command::new(SHOAL);
+        self.run(&mut Command::new(SHOAL), line)
+    }
+
+    /// With 1 GB of memory and a minute of CPU time, and under these further options of `prlimit`.
+    #[track_caller]
+    fn capped(&self, limits: &[&str], line: &str) -> Answer {
+        self.run(Command::new("prlimit").args(["--data=1000000000", "--cpu=60"]).args(limits).arg(SHOAL), line)
+    }
+
+    #[track_caller]
+    fn run(&self, command: &mut Command, line: &str) -> Answer {
         command.current_dir(&self.folder).env("SHOAL_NOIR_DIR", &self.noir_dir).env("no_proxy", "127.0.0.1");
-        let output = command.args(line.split(' ')).arg("--json").output().unwrap();
-        let json = serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
-        Answer { code: output.status.code().unwrap(), json }
+        answer_of(command.args(line.split(' ')))
     }
 
     /// Makes the folder `fleet`, a folder for each device, and the file `round`.

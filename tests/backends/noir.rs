@@ -14,7 +14,7 @@ use shoal_attest::{Error, Fleet, FleetInfo};
 use shoal_noir::{Noir, Toolchain};
 
 use crate::Desk;
-use crate::common::swarm_turn;
+use crate::common::{SHOAL, swarm_turn};
 use crate::toolchain::{NOIR_DIR, SOURCES, Sources, from_npm};
 
 /// A desk with the files `bb` and `points`, and no toolchain yet.
@@ -73,18 +73,50 @@ fn setup_downloads_only_the_points_that_it_needs() {
     let (listener, points) = (TcpListener::bind("127.0.0.1:0").unwrap(), fs::read(desk.path("points")).unwrap());
     let command = format!("backend setup --bb bb --points-url http://{}/g1.dat", listener.local_addr().unwrap());
     let server = std::thread::spawn(move || {
-        for status in ["404 Not Found", "206 Partial Content"] {
+        for status in ["404 Not Found", "206 Partial Content", "200 OK"] {
             let (mut stream, _) = listener.accept().unwrap();
             let lines = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
             let last = lines.filter_map(|line| line.strip_prefix("Range: bytes=0-")?.parse::<usize>().ok()).last();
-            let body = if status.starts_with("206") { &points[..=last.unwrap()] } else { &[] };
-            write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
-            stream.write_all(body).unwrap();
+            write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\n\r\n").unwrap();
+            match status {
+                "206 Partial Content" => stream.write_all(&points[..=last.unwrap()]).unwrap(),
+                // This one ignores the range, and never ends.
+                "200 OK" => while stream.write_all(&points).is_ok() {},
+                _ => {}
+            }
         }
     });
-    desk.shoal(&command).refused(2, "malformed", "404");
-    desk.shoal(&command).ok();
+    let set_up = || desk.capped(&["--fsize=100000000"], &command);
+    set_up().refused(2, "malformed", "404");
+    set_up().ok();
+    set_up().ok();
     server.join().unwrap();
+}
+
+#[test]
+fn setup_refuses_endless_files() {
+    let Some(desk) = desk_with_sources() else { return };
+    desk.capped(&[], "backend setup --bb /dev/zero").refused(2, "malformed", "limit");
+    let line = "backend setup --bb bb --points /dev/zero --for merge";
+    desk.capped(&[], line).refused(2, "malformed", "not the reference points");
+}
+
+#[test]
+fn an_unusable_temporary_folder_is_named_and_a_usable_one_is_left_empty() {
+    let Some(noir_dir) = &*NOIR_DIR else { return };
+    let desk = Desk::with_toolchain(noir_dir);
+    desk.enroll("noir", &["a"]);
+    desk.attest("a").ok();
+    let verify = || {
+        desk.run(
+            Command::new(SHOAL).env("TMPDIR", desk.path("scratch")),
+            "verify swarm a.bundle --fleet fleet/fleet.pub",
+        )
+    };
+    verify().refused(2, "malformed", "scratch: No such file");
+    fs::create_dir(desk.path("scratch")).unwrap();
+    verify().ok();
+    assert_eq!(fs::read_dir(desk.path("scratch")).unwrap().count(), 0);
 }
 
 #[test]
@@ -129,10 +161,35 @@ fn a_changed_proof_is_the_senders_fault() {
     // The largest high limb of a commitment's x that is in range, which puts x past the base field's order.
     let mut unreduced = proof.clone();
     unreduced[32 * 9..32 * 10].copy_from_slice(&[[0; 16], ((1u128 << 118) - 1).to_be_bytes()].concat());
-    let others = [unreduced, vec![0; proof.len()], vec![0xff; proof.len()], proof[32..].into(), vec![]];
+    // Deferred points of which one is at infinity, and one is not.
+    let [first_deferred, second_deferred] = [0, 128].map(|start| {
+        let mut proof = proof.clone();
+        proof.copy_within(256..384, start);
+        proof
+    });
+    let others = [
+        unreduced,
+        first_deferred,
+        second_deferred,
+        vec![0; proof.len()],
+        vec![0xff; proof.len()],
+        proof[32..].into(),
+        vec![],
+    ];
     for (index, proof) in flipped.chain(others).enumerate() {
         let outcome = fleet.backend().verify(bundle.statement().context(), &Part { proof, tags: tags.clone() });
         assert!(matches!(outcome, Err(Error::Invalid(_) | Error::Malformed(_))), "change {index}: {outcome:?}");
+    }
+
+    // Each commitment at infinity is refused for that, and not just because the rest no longer fits it.
+    let commitments = finite_points(proof);
+    assert_eq!(commitments.len(), 38);
+    for start in commitments {
+        let mut proof = proof.clone();
+        proof[start..start + 128].fill(0);
+        let error =
+            fleet.backend().verify(bundle.statement().context(), &Part { proof, tags: tags.clone() }).unwrap_err();
+        assert!(error.to_string().contains("at infinity"), "byte {start}: {error}");
     }
 }
 
@@ -143,6 +200,12 @@ fn a_fleet_of_other_circuits_is_not_opened() {
     assert!(!Noir::open(toolchain(), &key).unwrap().can_merge());
     key[0] ^= 1;
     assert!(Noir::open(toolchain(), &key).err().unwrap().to_string().contains("another release"));
+}
+
+/// Where they start. Each is four numbers of at most 17 bytes, and all others in a proof are zero or longer.
+fn finite_points(proof: &[u8]) -> Vec<usize> {
+    let is_limb = |&start: &usize| proof[start..start + 15] == [0; 15] && proof[start..start + 32] != [0; 32];
+    (0..proof.len()).step_by(32).filter(is_limb).step_by(4).collect()
 }
 
 fn open(desk: &Desk) -> Fleet {

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use acir::SerializationFormat;
@@ -14,16 +15,16 @@ use rmpv::Value;
 use shoal_attest::backend::Work;
 use shoal_attest::{Error, Result};
 use shoal_bn254::field::{self, Fr};
-use shoal_bn254::poseidon::barretenberg_hash;
 use zeroize::Zeroizing;
 
 use crate::circuits::{Circuit, Solved, gunzip};
+use crate::proof::{Key, Proof, reversed};
 
 /// The name under which `bb` looks for its reference points.
 pub const POINTS_FILE: &str = "bn254_g1.dat";
 
 /// Far more than a proof and a key.
-const MAX_REPLY_BYTES: u64 = 1 << 20;
+const MAX_REPLY_BYTES: usize = 1 << 20;
 
 /// A build of Barretenberg with its reference string. The product has one, and the tests of recursion another.
 pub trait ProofSystem: Send + Sync {
@@ -33,49 +34,11 @@ pub trait ProofSystem: Send + Sync {
 
     fn prove(&self, circuit: &Circuit, key: &Key, solved: Solved) -> Result<Proof>;
 
-    /// An error says nothing about the proof.
+    /// An error other than [`Error::Malformed`] says nothing about the proof.
     fn verify(&self, key: &Key, public_inputs: &[Fr], proof: &Proof) -> Result<bool>;
 }
 
-pub type Key = Fields<115>;
-pub type Proof = Fields<458>;
-
-/// Field elements of 32 bytes each, big-endian.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Fields<const COUNT: usize>(Vec<Fr>);
-
-impl<const COUNT: usize> Fields<COUNT> {
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
-        if bytes.len() != 32 * COUNT {
-            return Err(Error::malformed(format!(
-                "a Noir proof or key has {} bytes in the place of {}",
-                bytes.len(),
-                32 * COUNT
-            )));
-        }
-        let fields = bytes.as_chunks().0.iter().map(|word| field::decode(&reversed(*word))).collect::<Option<_>>();
-        fields.map(Self).ok_or_else(|| Error::malformed("a number in a Noir proof or key is not reduced"))
-    }
-
-    pub fn encode(&self) -> Vec<u8> {
-        self.0.iter().flat_map(|&element| reversed(field::to_digest(element))).collect()
-    }
-
-    pub fn fields(&self) -> &[Fr] {
-        &self.0
-    }
-
-    pub fn hash(&self) -> Fr {
-        barretenberg_hash(&self.0)
-    }
-}
-
-pub fn reversed(mut word: [u8; 32]) -> [u8; 32] {
-    word.reverse();
-    word
-}
-
-/// Framed commands, ready for the pipe.
+/// A framed command, ready for the pipe.
 pub struct Request(Zeroizing<Vec<u8>>);
 
 impl Request {
@@ -138,13 +101,12 @@ impl Reply {
         words.and_then(|words| Proof::decode(&words.concat()).ok()).ok_or_else(|| self.failure())
     }
 
-    /// `bb` reports some bad proofs as errors. Any other error, such as a lack of memory, is no fault of the proof.
+    /// For a proof whose points were checked. `bb` reports one more flaw as an error: points at infinity in the last
+    /// pairing. Any other error, such as a lack of memory, is no fault of the proof.
     pub fn verdict(&self) -> Result<bool> {
-        const FLAWS_OF_A_PROOF: [&str; 4] = ["not on the curve", "Non-canonical", "bad proof serde", "pairing points"];
-        let is_flaw = |message: &str| FLAWS_OF_A_PROOF.iter().any(|flaw| message.contains(flaw));
         match self.0["verified"].as_bool() {
             Some(is_valid) => Ok(is_valid),
-            None if self.0["message"].as_str().is_some_and(is_flaw) => Ok(false),
+            None if self.0["message"].as_str().is_some_and(|message| message.contains("pairing points")) => Ok(false),
             None => Err(self.failure()),
         }
     }
@@ -158,54 +120,51 @@ impl Reply {
     }
 }
 
-/// Runs one process for these requests. `place_points` makes the file of reference points, which must be long enough.
+/// Runs one process for these requests. `place_points` makes the file of reference points, which must be long enough:
+/// the pinned `bb` would download more, and ignores any that come in a request.
 pub fn call(
     mut command: Command,
     place_points: impl FnOnce(&Path) -> io::Result<()>,
-    requests: &[Request],
+    requests: Vec<Request>,
     timeout: Duration,
 ) -> Result<Reply> {
-    let program = command.get_program().to_owned();
-    let run = || {
-        // `bb` locks a file beside the points, so each process gets a folder that it can write to.
-        let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
-        place_points(&folder.path().join(POINTS_FILE))?;
-        // Its own variables could make it swap the witness to disk, and its log can quote requests.
-        command.args(["msgpack", "run"]).env_clear().env("CRS_PATH", folder.path());
-        command.env("HARDWARE_CONCURRENCY", rayon::current_num_threads().to_string());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let output = exchange(command, requests, timeout)?;
-        last_reply(&output, requests.len()).ok_or_else(|| io::Error::other("it gave no answer that can be read"))
-    };
-    run().map_err(Error::io(program.as_ref()))
+    // `bb` locks a file beside the points, so each process gets a folder that it can write to.
+    let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
+    let folder = folder.and_then(|folder| place_points(&folder.path().join(POINTS_FILE)).map(|()| folder));
+    let folder = folder.map_err(Error::io(&std::env::temp_dir()))?;
+    // Its own variables could make it swap the witness to disk, and its log can quote requests.
+    command.args(["msgpack", "run"]).env_clear().env("CRS_PATH", folder.path());
+    command.env("HARDWARE_CONCURRENCY", rayon::current_num_threads().to_string());
+    exchange(&mut command, requests, timeout).map_err(Error::io(command.get_program().as_ref()))
 }
 
-fn exchange(mut command: Command, requests: &[Request], timeout: Duration) -> io::Result<Vec<u8>> {
-    let mut child = command.spawn()?;
+fn exchange(command: &mut Command, requests: Vec<Request>, timeout: Duration) -> io::Result<Reply> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
     let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-    let (sender, receiver) = mpsc::channel();
-    std::thread::scope(|scope| {
-        // If this fails, the exit status says why.
-        scope.spawn(move || requests.iter().try_for_each(|request| stdin.write_all(&request.0)));
-        scope.spawn(move || {
-            let mut output = Vec::new();
-            sender.send(stdout.take(MAX_REPLY_BYTES).read_to_end(&mut output).map(|_| output))
-        });
-        let Ok(output) = receiver.recv_timeout(timeout) else {
-            child.kill()?;
-            child.wait()?;
-            return Err(io::Error::new(
-                io::ErrorKind::TimedOut,
-                format!("it gave no answer in {timeout:?}, and was stopped"),
-            ));
-        };
-        match child.wait()? {
-            status if status.success() => output,
-            status => Err(io::Error::other(format!(
-                "it failed with {status}; it needs glibc 2.34, and 2 GB of memory to merge"
-            ))),
+    let ((sender, receiver), count) = (mpsc::channel(), requests.len());
+    // Both threads end with the process. If the writing fails, the exit status says why.
+    thread::spawn(move || requests.into_iter().try_for_each(|request| stdin.write_all(&request.0)));
+    thread::spawn(move || {
+        let mut output = Vec::new();
+        sender.send(stdout.take(MAX_REPLY_BYTES as u64).read_to_end(&mut output).map(|_| output))
+    });
+    let output = receiver.recv_timeout(timeout);
+    // Nothing more will be read, and a process that is already ending keeps its status.
+    let status = child.kill().and_then(|()| child.wait())?;
+    let Ok(output) = output else {
+        let reason = format!("it gave no answer in {timeout:?}, and was stopped");
+        return Err(io::Error::new(io::ErrorKind::TimedOut, reason));
+    };
+    let output = output?;
+    let reason = match last_reply(&output, count) {
+        _ if output.len() == MAX_REPLY_BYTES => {
+            format!("its answer reached {MAX_REPLY_BYTES} bytes, and it was stopped")
         }
-    })
+        Some(reply) => return Ok(reply),
+        _ if status.success() => "it gave no answer that can be read".to_owned(),
+        _ => format!("it failed with {status}; it needs glibc 2.34, and 2 GB of memory to merge"),
+    };
+    Err(io::Error::other(reason))
 }
 
 fn last_reply(mut output: &[u8], count: usize) -> Option<Reply> {
@@ -221,21 +180,25 @@ fn last_reply(mut output: &[u8], count: usize) -> Option<Reply> {
 mod tests {
     use super::*;
 
+    const PATIENT: Duration = Duration::from_secs(300);
+
     #[test]
-    fn a_crash_a_hang_or_nonsense_is_no_verdict() {
-        let (patient, hasty) = (Duration::from_secs(300), Duration::from_millis(100));
+    fn a_crash_a_hang_a_flood_or_nonsense_is_no_verdict() {
         let scripts = [
-            ("kill -SEGV $$", patient, "SIGSEGV"),
-            ("exit 3", patient, "exit status: 3"),
-            ("echo nonsense", patient, "no answer that can be read"),
-            ("exec /bin/sleep 300", hasty, "was stopped"),
+            ("kill -SEGV $$", PATIENT, "SIGSEGV"),
+            ("kill -KILL $$", PATIENT, "2 GB of memory"),
+            ("exit 3", PATIENT, "exit status: 3"),
+            ("echo nonsense", PATIENT, "no answer that can be read"),
+            ("exec /bin/sleep 3000", Duration::from_millis(100), "was stopped"),
+            ("exec /bin/sleep 3000 >&-", PATIENT, "SIGKILL"),
+            ("trap '' PIPE; while :; do printf %9999s; done", PATIENT, "reached 1048576 bytes"),
         ];
         for (script, timeout, phrase) in scripts {
             let mut shell = Command::new("/bin/sh");
             shell.args(["-c", script]);
             // More than a pipe holds, so that the writer blocks too.
-            let error = call(shell, |_| Ok(()), &[Request::key(vec![0; 1 << 20])], timeout).err().unwrap();
-            assert!(matches!(error, Error::Io { .. }) && error.to_string().contains(phrase), "{error}");
+            let error = call(shell, |_| Ok(()), vec![Request::key(vec![0; 1 << 20])], timeout).err().unwrap();
+            assert!(matches!(error, Error::Io { .. }) && error.to_string().contains(phrase), "{script}: {error}");
         }
     }
 

@@ -8,7 +8,7 @@ use shoal_bn254::field::{Fr, decode_tag};
 use shoal_bn254::poseidon::hash;
 use shoal_bn254::schnorr::{Point, Projective};
 
-use crate::barretenberg::Key;
+use crate::proof::Key;
 
 /// `Claim` in `shared/src/lib.nr`.
 pub struct Claim {

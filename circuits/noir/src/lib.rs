@@ -5,6 +5,7 @@
 mod barretenberg;
 mod circuits;
 mod claim;
+mod proof;
 #[cfg(test)]
 mod recursion;
 mod reference;
@@ -20,9 +21,10 @@ use shoal_bn254::Prover;
 use shoal_bn254::field::{Fr, reduce};
 use shoal_bn254::inputs::Inputs;
 
-use crate::barretenberg::{Key, Proof, ProofSystem};
+use crate::barretenberg::ProofSystem;
 use crate::circuits::{ATTESTATION, ATTESTATION_KEY, MERGE};
 use crate::claim::Claim;
+use crate::proof::{Key, Proof};
 pub use crate::toolchain::{Toolchain, pinned_build};
 
 pub struct Noir {

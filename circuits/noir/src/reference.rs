@@ -8,7 +8,7 @@ use shoal_attest::{Error, Result};
 use shoal_bn254::field::{self, Fr};
 use shoal_bn254::multiples::sum_of_multiples;
 
-use crate::barretenberg::reversed;
+use crate::proof::reversed;
 
 pub const POINT_BYTES: usize = 64;
 

@@ -2,16 +2,16 @@
 //! before it has been checked.
 
 use std::fs::{self, Permissions};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use shoal_attest::files::{self, Access};
 use shoal_attest::{Error, Result};
 
-use crate::barretenberg::Key;
 use crate::circuits::{ATTESTATION, ATTESTATION_KEY, MERGE};
+use crate::proof::Key;
 use crate::reference::{self, POINT_BYTES};
 use crate::toolchain::{MAX_PROGRAM_BYTES, Toolchain, VERSION, has_digest, pinned_build};
 
@@ -51,7 +51,10 @@ impl Toolchain {
     /// Installs the points to attest, or also to merge, and derives the circuits' keys from them.
     pub fn install_points(&self, source: &PointsSource, to_merge: bool) -> Result<()> {
         let needed = if to_merge { MERGE.points } else { ATTESTATION.points };
-        let bytes = self.fetch_points(source, needed * POINT_BYTES)?;
+        let bytes = match source {
+            PointsSource::File(path) => read_head(path, needed * POINT_BYTES)?,
+            PointsSource::Url(url) => download_head(url, needed * POINT_BYTES)?,
+        };
         let points = bytes.as_chunks().0;
         if points.len() < needed {
             let (held, task) = (points.len(), if to_merge { "merge" } else { "attest" });
@@ -79,34 +82,12 @@ impl Toolchain {
     pub(crate) fn checked_merge_key(&self) -> Result<Option<Key>> {
         let Some(key) = self.merge_key()? else { return Ok(None) };
         self.check_points(MERGE.points)?;
-        let stored = self.fetch_points(&PointsSource::File(self.points_path()), MERGE.points * POINT_BYTES)?;
-        reference::check(stored.as_chunks().0)?;
+        reference::check(read_head(&self.points_path(), MERGE.points * POINT_BYTES)?.as_chunks().0)?;
         if self.derive_key(&MERGE)?.encode() != key.encode() {
             let path = self.merge_key_path();
             return Err(Error::usage(format!("{} was altered: run `shoal backend setup --for merge`", path.display())));
         }
         Ok(Some(key))
-    }
-
-    /// At most the first `length` bytes: the whole ceremony has gigabytes.
-    fn fetch_points(&self, source: &PointsSource, length: usize) -> Result<Vec<u8>> {
-        let staging;
-        let path = match source {
-            PointsSource::File(path) => path.clone(),
-            PointsSource::Url(url) => {
-                staging = self.staging()?;
-                let mut curl = Command::new("curl");
-                curl.args(["--fail", "--silent", "--show-error", "--location", "--output", "points"]);
-                curl.args(["--connect-timeout", "30", "--speed-time", "60", "--max-filesize", &length.to_string()]);
-                run(curl.args(["--range", &format!("0-{}", length - 1), "--url", url]), staging.path())?;
-                staging.path().join("points")
-            }
-        };
-        let mut bytes = Vec::new();
-        fs::File::open(&path)
-            .and_then(|file| file.take(length as u64).read_to_end(&mut bytes))
-            .map_err(Error::io(&path))?;
-        Ok(bytes)
     }
 
     /// The folder holds no secret, and a service may run as another user than the one who sets it up.
@@ -116,9 +97,40 @@ impl Toolchain {
     }
 }
 
+/// At most the first `length` bytes: the whole ceremony has gigabytes.
+fn read_head(path: &Path, length: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length);
+    fs::File::open(path).and_then(|file| file.take(length as u64).read_to_end(&mut bytes)).map_err(Error::io(path))?;
+    Ok(bytes)
+}
+
+/// A server may ignore the range, and curl before 8.4 does not cut off a body of unknown length.
+fn download_head(url: &str, length: usize) -> Result<Vec<u8>> {
+    let mut curl = Command::new("curl");
+    curl.args(["--fail", "--silent", "--show-error", "--location", "--connect-timeout", "30", "--speed-time", "60"]);
+    curl.args(["--range", &format!("0-{}", length - 1), "--url", url]);
+    let mut bytes = Vec::with_capacity(length);
+    let outcome =
+        curl.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().and_then(|mut child| {
+            if child.stdout.take().expect("it is piped").take(length as u64).read_to_end(&mut bytes)? == length {
+                child.kill()?;
+            }
+            child.wait_with_output()
+        });
+    if bytes.len() < length {
+        check_download(&curl, outcome)?;
+    }
+    Ok(bytes)
+}
+
 fn run(command: &mut Command, folder: &Path) -> Result<()> {
-    let name = command.get_program().display().to_string();
-    let reason = match command.current_dir(folder).stdin(Stdio::null()).output() {
+    let outcome = command.current_dir(folder).stdin(Stdio::null()).output();
+    check_download(command, outcome)
+}
+
+fn check_download(command: &Command, outcome: io::Result<Output>) -> Result<()> {
+    let name = command.get_program().display();
+    let reason = match outcome {
         Ok(output) if output.status.success() => return Ok(()),
         Ok(output) => String::from_utf8_lossy(&output.stderr).trim().to_owned(),
         Err(cause) => cause.to_string(),

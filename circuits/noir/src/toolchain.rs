@@ -15,8 +15,9 @@ use shoal_attest::backend::Work;
 use shoal_attest::{Error, Result, files};
 use shoal_bn254::field::Fr;
 
-use crate::barretenberg::{self, Key, POINTS_FILE, Proof, ProofSystem, Reply, Request};
+use crate::barretenberg::{self, POINTS_FILE, ProofSystem, Reply, Request};
 use crate::circuits::{ATTESTATION, Circuit, MERGE, Solved, gunzip};
+use crate::proof::{Key, Proof};
 use crate::reference::{ATTESTATION_POINTS_SHA256, GENERATOR, POINT_BYTES};
 
 /// Of the npm package `@aztec/bb.js`.
@@ -138,7 +139,7 @@ impl Toolchain {
         let program = self.program()?;
         self.check_points(circuit.points)?;
         let timeout = if circuit.points > ATTESTATION.points { MERGING_TIMEOUT } else { ATTESTING_TIMEOUT };
-        barretenberg::call(program, |place| symlink(self.points_path(), place), &[request], timeout)
+        barretenberg::call(program, |place| symlink(self.points_path(), place), vec![request], timeout)
     }
 }
 
@@ -161,8 +162,9 @@ impl ProofSystem for Toolchain {
     }
 
     fn verify(&self, key: &Key, public_inputs: &[Fr], proof: &Proof) -> Result<bool> {
+        proof.check_points()?;
         let request = Request::verify(key, public_inputs, proof);
-        barretenberg::call(self.program()?, |place| fs::write(place, GENERATOR), &[request], VERIFYING_TIMEOUT)?
+        barretenberg::call(self.program()?, |place| fs::write(place, GENERATOR), vec![request], VERIFYING_TIMEOUT)?
             .verdict()
     }
 }

@@ -1,14 +1,14 @@
 //! Merging on the test setup, and attacks on the recursion and the tag group. Attacks on the statement itself are in the
 //! suite that all back ends share. A merge takes most of a minute, so these tests make four in all.
 
-mod test_setup;
+pub mod test_setup;
 
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use acir::circuit::opcodes::BlackBoxFuncCall;
-use acir::circuit::{Opcode, Program};
-use acir::{FieldElement, SerializationFormat};
 use ark_ff::{AdditiveGroup, Field};
 use shoal_attest::backend::{Backend, Part};
 use shoal_attest::bundle::Bundle;
@@ -22,10 +22,11 @@ use shoal_bn254::Prover;
 use shoal_bn254::field::{Fr, reduce};
 use shoal_bn254::inputs::Inputs;
 
-use self::test_setup::{TestSetup, installed};
-use crate::barretenberg::{Key, ProofSystem};
-use crate::circuits::{ATTESTATION, Circuit, MERGE};
+use self::test_setup::{PATIENCE, TestSetup, installed};
+use crate::barretenberg::{self, ProofSystem, Request};
+use crate::circuits::{ATTESTATION, MERGE};
 use crate::claim::{self, Claim};
+use crate::proof::{Key, Proof};
 use crate::{Noir, Toolchain, reference};
 
 const INVENTED_TAG: Tag = [1; 32];
@@ -77,20 +78,6 @@ impl Swarm {
         &self.attestations[device].parts()[0]
     }
 
-    /// A circuit with an attestation's parameters that checks nothing of the statement.
-    fn impostor(&self) -> (Circuit, Key) {
-        let mut program = Program::<FieldElement>::deserialize_program(ATTESTATION.compiled).unwrap();
-        // It keeps the opening checks that bits are bits, because `bb` wants the last parameter in some constraint.
-        let opcodes = &mut program.functions[0].opcodes;
-        let is_range = |opcode: &&_| matches!(opcode, Opcode::BlackBoxFuncCall(BlackBoxFuncCall::RANGE { .. }));
-        opcodes.truncate(opcodes.iter().take_while(is_range).count());
-        program.functions[0].assert_messages.clear();
-        let compiled = Program::serialize_program_with_format(&program, SerializationFormat::MsgpackCompact).leak();
-        let circuit = Circuit { compiled, ..ATTESTATION };
-        let key = self.setup.key(&circuit);
-        (circuit, key)
-    }
-
     fn attestation_inputs(&self, claim: &Claim, counter: Fr) -> Vec<Fr> {
         [&claim.public_inputs()[..], &[counter], &Inputs::new(&self.witnesses[0]).unwrap().flatten()].concat()
     }
@@ -133,7 +120,7 @@ fn a_merge_takes_its_own_proofs_and_covers_exactly_their_tags() {
 #[test]
 fn a_merge_refuses_an_inner_proof_of_another_circuit() {
     let Some(swarm) = &*SWARM else { return };
-    let ((circuit, key), noir) = (swarm.impostor(), &swarm.noir);
+    let ((circuit, key), noir) = (swarm.setup.impostor(0), &swarm.noir);
     let (_, claim) = noir.expectation(&swarm.context, &[INVENTED_TAG]).unwrap();
     let solved = circuit.solve(&swarm.attestation_inputs(&claim, Fr::ZERO), Prover::Honest).unwrap();
     let proof = swarm.setup.prove(&circuit, &key, solved).unwrap();
@@ -158,23 +145,8 @@ fn a_merge_refuses_inner_proofs_of_another_round() {
 #[test]
 fn a_merge_that_allowed_other_keys_than_the_verifiers_is_refused() {
     let Some(swarm) = &*SWARM else { return };
-    let verifier = backend(&swarm.setup, swarm.impostor().1, swarm.setup.key(&MERGE));
+    let verifier = backend(&swarm.setup, swarm.setup.impostor(0).1, swarm.setup.key(&MERGE));
     assert_refused(&verifier, &swarm.context, &PAIR.parts()[0]);
-}
-
-#[test]
-fn a_merge_has_no_witness_for_another_sum_count_or_keys() {
-    let Some(swarm) = &*SWARM else { return };
-    let honest = swarm.noir.merge_inputs(&swarm.context, [swarm.part(0), swarm.part(1)]).unwrap();
-    MERGE.solve(&honest, Prover::Honest).unwrap();
-    // The claim but for its context, both key hashes, and the left child's flag, point and count.
-    for position in 1..11 {
-        let mut inputs = honest.clone();
-        inputs[position] += Fr::from(2);
-        assert!(MERGE.solve(&inputs, Prover::Honest).is_err(), "input {position}");
-    }
-    let with_itself = swarm.noir.merge_inputs(&swarm.context, [swarm.part(0); 2]).unwrap();
-    assert!(MERGE.solve(&with_itself, Prover::Honest).is_err());
 }
 
 #[test]
@@ -212,8 +184,8 @@ fn the_product_accepts_neither_the_test_setup_nor_its_proofs() {
     // Not even with the test's points in its folder, and the test's keys in the place of its own.
     let folder = tempfile::tempdir().unwrap();
     let toolchain = Toolchain::at(folder.path()).unwrap();
-    std::os::unix::fs::symlink(program, toolchain.program_path()).unwrap();
-    std::os::unix::fs::symlink(swarm.setup.points_path(), toolchain.points_path()).unwrap();
+    symlink(&program, toolchain.program_path()).unwrap();
+    symlink(swarm.setup.points_path(), toolchain.points_path()).unwrap();
     assert!(toolchain.check_points(MERGE.points).unwrap_err().to_string().contains("real reference points"));
     let product = Noir {
         attestation_key: swarm.setup.key(&ATTESTATION),
@@ -221,6 +193,12 @@ fn the_product_accepts_neither_the_test_setup_nor_its_proofs() {
     };
     assert!(!product.can_merge());
     for part in [swarm.part(0), &PAIR.parts()[0]] {
-        assert_refused(&product, &swarm.context, part);
+        // The older build pads its proofs with infinity, so they are refused before the pinned `bb` is asked.
+        assert!(product.verify(&swarm.context, part).unwrap_err().to_string().contains("at infinity"));
+        let (key, claim) = product.expectation(&swarm.context, &part.tags).unwrap();
+        let request = Request::verify(key, &claim.public_inputs(), &Proof::decode(&part.proof).unwrap());
+        let place_points = |place: &Path| symlink(swarm.setup.points_path(), place);
+        let reply = barretenberg::call(Command::new(&program), place_points, vec![request], PATIENCE).unwrap();
+        assert!(!reply.verdict().unwrap());
     }
 }

@@ -5,10 +5,12 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Once;
 use std::time::Duration;
 
-use acir::FieldElement;
-use acir::circuit::Program;
+use acir::circuit::opcodes::BlackBoxFuncCall;
+use acir::circuit::{Opcode, Program};
+use acir::{FieldElement, SerializationFormat};
 use ark_bn254::{Fq, G1Projective, G2Projective};
 use ark_ec::scalar_mul::BatchMulPreprocessing;
 use ark_ec::{CurveGroup, PrimeGroup};
@@ -20,14 +22,15 @@ use shoal_attest::backend::Work;
 use shoal_attest::files::{self, Access};
 use shoal_bn254::field::{Fr, to_digest};
 
-use crate::barretenberg::{self, Key, Proof, ProofSystem, Reply, Request, reversed};
-use crate::circuits::{Circuit, MERGE, Solved, gunzip};
+use crate::barretenberg::{self, ProofSystem, Reply, Request};
+use crate::circuits::{ATTESTATION, Circuit, MERGE, Solved, gunzip};
+use crate::proof::{Key, Proof, reversed};
 use crate::toolchain::pinned_build;
 
 const SECRET: u64 = 0x5eed_5eed_5eed_5eed;
 
 /// Only there so that a broken test ends.
-const PATIENCE: Duration = Duration::from_secs(3600);
+pub const PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct TestSetup {
@@ -51,8 +54,10 @@ impl TestSetup {
         let cache = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tmp/noir-test-setup");
         let setup = Self { program: installed("bb-test")?, cache };
         fs::create_dir_all(&setup.cache).unwrap();
+        static GENERATION: Once = Once::new();
         if !setup.points_path().exists() {
-            files::replace(&setup.points_path(), &points(MERGE.points), Access::Owner).unwrap();
+            GENERATION
+                .call_once(|| files::replace(&setup.points_path(), &points(MERGE.points), Access::Owner).unwrap());
         }
         Some(setup)
     }
@@ -65,13 +70,28 @@ impl TestSetup {
         let digest = Sha256::new().chain_update(SECRET.to_le_bytes()).chain_update(circuit.compiled).finalize();
         let path = self.cache.join(format!("{}.key", hex::encode(digest)));
         if !path.exists() {
-            let key = self.call(&[Request::key(older_layout(circuit))]).unwrap().key().unwrap();
+            let key = self.call(vec![Request::key(older_layout(circuit))]).unwrap().key().unwrap();
             files::replace(&path, &key.encode(), Access::Owner).unwrap();
         }
         Key::decode(&fs::read(path).unwrap()).unwrap()
     }
 
-    fn call(&self, requests: &[Request]) -> Result<Reply> {
+    /// A circuit with an attestation's parameters that checks nothing of the statement. Each variant has its own key.
+    pub fn impostor(&self, variant: usize) -> (Circuit, Key) {
+        let mut program = Program::<FieldElement>::deserialize_program(ATTESTATION.compiled).unwrap();
+        // It keeps the opening checks that bits are bits, because `bb` wants the last parameter in some constraint.
+        let opcodes = &mut program.functions[0].opcodes;
+        let is_range = |opcode: &&_| matches!(opcode, Opcode::BlackBoxFuncCall(BlackBoxFuncCall::RANGE { .. }));
+        opcodes.truncate(opcodes.iter().take_while(is_range).count());
+        opcodes.drain(..variant);
+        program.functions[0].assert_messages.clear();
+        let compiled = Program::serialize_program_with_format(&program, SerializationFormat::MsgpackCompact).leak();
+        let circuit = Circuit { compiled, ..ATTESTATION };
+        let key = self.key(&circuit);
+        (circuit, key)
+    }
+
+    fn call(&self, requests: Vec<Request>) -> Result<Reply> {
         barretenberg::call(Command::new(&self.program), |place| symlink(self.points_path(), place), requests, PATIENCE)
     }
 }
@@ -86,14 +106,14 @@ impl ProofSystem for TestSetup {
     }
 
     fn prove(&self, circuit: &Circuit, key: &Key, solved: Solved) -> Result<Proof> {
-        self.call(&[Request::prove(older_layout(circuit), key, solved)])?.proof()
+        self.call(vec![Request::prove(older_layout(circuit), key, solved)])?.proof()
     }
 
     fn verify(&self, key: &Key, public_inputs: &[Fr], proof: &Proof) -> Result<bool> {
         let in_g2 = (G2Projective::generator() * Fr::from(SECRET)).into_affine();
         let in_g2 = big_endian([in_g2.x.c0, in_g2.x.c1, in_g2.y.c0, in_g2.y.c1]);
         let reference = [("points_buf", points(2).into()), ("num_points", 2.into()), ("g2_point", in_g2.into())];
-        self.call(&[Request::new("SrsInitSrs", reference), Request::verify(key, public_inputs, proof)])?.verdict()
+        self.call(vec![Request::new("SrsInitSrs", reference), Request::verify(key, public_inputs, proof)])?.verdict()
     }
 }
 

@@ -1,0 +1,82 @@
+//! Barretenberg's proofs and keys, as lists of numbers.
+
+use std::ops::Range;
+
+use ark_bn254::{Fq, G1Affine};
+use ark_ec::AffineRepr;
+use ark_ff::Zero;
+use shoal_attest::{Error, Result};
+use shoal_bn254::field::{self, Fr};
+use shoal_bn254::poseidon::barretenberg_hash;
+
+/// A coordinate is two numbers: its lowest 17 bytes, and the rest.
+const LOW_LIMB_BYTES: usize = 17;
+
+/// Where a proof has the points whose pairing its inner verifications deferred. In an attestation they are infinity.
+const DEFERRED_POINTS: Range<usize> = 0..8;
+/// Where it has commitments: to its masks and wires, to the folded polynomials, and to the openings.
+const COMMITMENTS: [Range<usize>; 3] = [8..48, 317..421, 450..458];
+
+pub type Key = Fields<115>;
+pub type Proof = Fields<458>;
+
+/// Field elements of 32 bytes each, big-endian.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Fields<const COUNT: usize>(Vec<Fr>);
+
+impl<const COUNT: usize> Fields<COUNT> {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        if bytes.len() != 32 * COUNT {
+            return Err(Error::malformed(format!(
+                "a Noir proof or key has {} bytes in the place of {}",
+                bytes.len(),
+                32 * COUNT
+            )));
+        }
+        let fields = bytes.as_chunks().0.iter().map(|word| field::decode(&reversed(*word))).collect::<Option<_>>();
+        fields.map(Self).ok_or_else(|| Error::malformed("a number in a Noir proof or key is not reduced"))
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        self.0.iter().flat_map(|&element| reversed(field::to_digest(element))).collect()
+    }
+
+    pub fn fields(&self) -> &[Fr] {
+        &self.0
+    }
+
+    pub fn hash(&self) -> Fr {
+        barretenberg_hash(&self.0)
+    }
+}
+
+impl Proof {
+    /// No honest proof of the pinned `bb` has a commitment at infinity. It decodes one all the same, and its verifier
+    /// within a merge treats that case in other code than its own, so such a proof might pass and then spoil a merge.
+    pub fn check_points(&self) -> Result<()> {
+        let points = |range: Range<usize>| self.0[range].as_chunks::<4>().0;
+        let is_infinity = |limbs: &[Fr; 4]| limbs.iter().all(Fr::is_zero);
+        let deferred = points(DEFERRED_POINTS).iter().filter(|limbs| !is_infinity(limbs));
+        if !COMMITMENTS.into_iter().flat_map(points).chain(deferred).all(is_finite_point) {
+            return Err(Error::malformed("a point in a Noir proof is at infinity, or off the curve"));
+        }
+        Ok(())
+    }
+}
+
+fn is_finite_point(&[x_low, x_high, y_low, y_high]: &[Fr; 4]) -> bool {
+    let coordinates = coordinate(x_low, x_high).zip(coordinate(y_low, y_high));
+    coordinates.map(|(x, y)| G1Affine::new_unchecked(x, y)).is_some_and(|point| !point.is_zero() && point.is_on_curve())
+}
+
+fn coordinate(low: Fr, high: Fr) -> Option<Fq> {
+    let [low, high] = [low, high].map(field::to_digest);
+    let ((low, low_excess), (high, high_excess)) = (low.split_at(LOW_LIMB_BYTES), high.split_at(32 - LOW_LIMB_BYTES));
+    let limbs_fit = low_excess.iter().chain(high_excess).all(|&byte| byte == 0);
+    field::decode([low, high].concat().first_chunk()?).filter(|_| limbs_fit)
+}
+
+pub fn reversed(mut word: [u8; 32]) -> [u8; 32] {
+    word.reverse();
+    word
+}
