@@ -108,15 +108,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn arithmetic_agrees_with_arkworks_at_the_edges() {
-        let values = [0, 1, 2, -1, -2].map(Fr::from).into_iter().chain([reduce(&[0xa7; 32])]);
-        for (left, right) in values.clone().flat_map(|left| values.clone().map(move |right| (left, right))) {
-            assert_eq!((left.plus(&right), left.minus(&right)), (left + right, left - right));
-        }
-        assert_eq!(reduce(&[0xff; 32]), Fr::from_le_bytes_mod_order(&[0xff; 32]));
-    }
-
-    #[test]
     fn a_tag_has_one_encoding() {
         let modulus: Tag = Fr::MODULUS.to_bytes_le().try_into().unwrap();
         assert_eq!(reduce(&modulus), decode_tag(&[0; 32]).unwrap());

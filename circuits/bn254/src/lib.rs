@@ -4,6 +4,8 @@
 
 pub mod field;
 pub mod inputs;
+#[cfg(test)]
+mod model;
 pub mod multiples;
 pub mod poseidon;
 pub mod schnorr;

@@ -21,7 +21,7 @@ const PARTIAL_ROUNDS: usize = 56;
 const BATCH: usize = 64;
 
 /// The partial rounds' matrix is all ones, plus this diagonal.
-const DIAGONAL: [Fr; WIDTH] = [
+pub(crate) const DIAGONAL: [Fr; WIDTH] = [
     MontFp!("0x10dc6e9c006ea38b04b1e03b4bd9490c0d03f98929ca1d7fb56821fd19d3b6e7"),
     MontFp!("0x0c28145b6a44df3e0149b3d0a30b3bb599df9756d4dd9b84a86b38cfb45a740b"),
     MontFp!("0x00544b8338791518b2c7645a50392798b21f75bb60e3596170067d00141cac15"),
