@@ -1,4 +1,5 @@
 // Compiles the circuits into compiled/, or into the folder given as the argument.
+// With `--weakened PACKAGE...`, compiles each of those folders to PACKAGE.acir.gz instead, whatever the warnings.
 
 import { writeFile } from "node:fs/promises";
 import { Buffer } from "node:buffer";
@@ -8,23 +9,30 @@ import { fileURLToPath } from "node:url";
 
 import { compile, createFileManager } from "@noir-lang/noir_wasm";
 
-const root = path.dirname(fileURLToPath(import.meta.url));
-const out = process.argv[2] ?? path.join(root, "compiled");
-
 /**
- * @param {string} name
- * @returns {Promise<Buffer>} the circuit's ACIR, gzipped
+ * @param {string} folder
+ * @param {string} output receives the circuit's ACIR, gzipped
+ * @param {boolean} allowWarnings
  */
-async function bytecodeOf(name) {
+async function compileTo(folder, output, allowWarnings) {
   const quiet = () => {};
-  const { program, warnings } = await compile(createFileManager(path.join(root, name)), undefined, quiet, quiet);
+  const { program, warnings } = await compile(createFileManager(folder), undefined, quiet, quiet);
   // The compiler only warns of a hint that nothing constrains.
-  if (warnings.length > 0) {
-    throw new Error(`${name}: ${JSON.stringify(warnings)}`);
+  if (warnings.length > 0 && !allowWarnings) {
+    throw new Error(`${folder}: ${JSON.stringify(warnings)}`);
   }
-  return Buffer.from(program.bytecode, "base64");
+  await writeFile(output, Buffer.from(program.bytecode, "base64"));
 }
 
-for (const name of ["attestation", "merge"]) {
-  await writeFile(path.join(out, `${name}.acir.gz`), await bytecodeOf(name));
+const root = path.dirname(fileURLToPath(import.meta.url));
+const [first = path.join(root, "compiled"), ...packages] = process.argv.slice(2);
+
+if (first === "--weakened") {
+  for (const folder of packages) {
+    await compileTo(path.resolve(folder), `${folder}.acir.gz`, true);
+  }
+} else {
+  for (const name of ["attestation", "merge"]) {
+    await compileTo(path.join(root, name), path.join(first, `${name}.acir.gz`), false);
+  }
 }

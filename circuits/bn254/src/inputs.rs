@@ -3,12 +3,12 @@
 use shoal_attest::merkle::{Path, Shape};
 use shoal_attest::witness::Witness;
 use shoal_attest::{Error, Result};
-use zeroize::{ZeroizeOnDrop, Zeroizing};
+use zeroize::{Zeroize, ZeroizeOnDrop, Zeroizing};
 
 use crate::field::{Fr, reduce};
-use crate::schnorr::{PublicKey, Signature};
+use crate::schnorr::{DIGITS, PublicKey, Signature};
 
-#[derive(Default, ZeroizeOnDrop)]
+#[derive(Clone, Default, ZeroizeOnDrop)]
 pub struct Inputs {
     pub fleet: Fr,
     pub round: Fr,
@@ -34,7 +34,14 @@ pub struct Inputs {
     pub gap_index: Fr,
     pub gap_siblings: [Fr; Shape::GAPS.depth],
 
-    pub signature: Signature,
+    pub signature: SignatureInputs,
+}
+
+#[derive(Clone, Zeroize)]
+pub struct SignatureInputs {
+    pub challenge: Fr,
+    /// See [`Signature::digits`].
+    pub digits: [[Fr; 3]; DIGITS],
 }
 
 impl Inputs {
@@ -61,14 +68,13 @@ impl Inputs {
             gap_last: gap.last.into(),
             gap_index: (witness.gap_path.index as u64).into(),
             gap_siblings: siblings(&witness.gap_path)?,
-            signature: Signature::decode(&witness.signature)?,
+            signature: Signature::decode(&witness.signature)?.into(),
         })
     }
 
-    /// Every field in order, with the signature's scalar as its digits.
+    /// Every field in order.
     pub fn flatten(&self) -> Zeroizing<Vec<Fr>> {
         let [key_x, key_y] = self.manufacturer_key;
-        let digits = self.signature.digits().map(|digit| digit.map(Fr::from));
         let parts: [&[Fr]; 9] = [
             &[self.fleet, self.round, self.policy, self.verifier_context],
             &[self.manufacturer, key_x, key_y, self.minimum_firmware, self.challenge, self.roster_index],
@@ -77,10 +83,22 @@ impl Inputs {
             &self.response_siblings,
             &[self.gap_first, self.gap_last, self.gap_index],
             &self.gap_siblings,
-            &[self.signature.challenge.into()],
-            digits.as_flattened(),
+            &[self.signature.challenge],
+            self.signature.digits.as_flattened(),
         ];
         Zeroizing::new(parts.concat())
+    }
+}
+
+impl From<Signature> for SignatureInputs {
+    fn from(signature: Signature) -> Self {
+        Self { challenge: signature.challenge.into(), digits: signature.digits().map(|digit| digit.map(Fr::from)) }
+    }
+}
+
+impl Default for SignatureInputs {
+    fn default() -> Self {
+        Signature::default().into()
     }
 }
 

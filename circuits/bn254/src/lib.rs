@@ -8,6 +8,7 @@ pub mod inputs;
 mod model;
 pub mod multiples;
 pub mod poseidon;
+pub mod rule;
 pub mod schnorr;
 
 use shoal_attest::Error;

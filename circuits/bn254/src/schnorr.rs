@@ -100,7 +100,8 @@ impl Signature {
     }
 }
 
-fn multiplier(challenge: u128) -> Scalar {
+/// What a challenge multiplies the key by.
+pub fn multiplier(challenge: u128) -> Scalar {
     Scalar::from(2u8).pow([128]) + Scalar::from(challenge).double() + Scalar::ONE
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use ark_ff::{AdditiveGroup, Field};
 use shoal_bn254::field::{Fr, Linear};
+use shoal_bn254::rule::Rule;
 use zeroize::ZeroizeOnDrop;
 
 /// Variable 0 is the constant 1. The others are numbered as they are made.
@@ -19,6 +20,16 @@ pub trait System {
 
     /// For computing hints. The shape of a circuit must not depend on it.
     fn value(wire: &Self::Wire) -> Fr;
+
+    /// Names the constraints that `write` makes. Only the tests' system ever leaves them out.
+    fn rule<T>(&mut self, _rule: Rule, write: impl FnOnce(&mut Self) -> T) -> T {
+        write(self)
+    }
+
+    /// Names one use of a wire, in the same way.
+    fn bind(&mut self, _rule: Rule, wire: &Self::Wire) -> Self::Wire {
+        wire.clone()
+    }
 }
 
 /// The value of each variable, and of both factors and the product of each constraint.

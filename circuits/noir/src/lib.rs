@@ -9,6 +9,8 @@ mod proof;
 #[cfg(test)]
 mod recursion;
 mod reference;
+#[cfg(test)]
+mod rules;
 pub mod setup;
 mod toolchain;
 

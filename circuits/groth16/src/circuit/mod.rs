@@ -2,12 +2,15 @@
 
 mod gadgets;
 mod schnorr;
+#[cfg(test)]
+mod tests;
 
 use ark_ff::{AdditiveGroup, Field};
 use shoal_attest::hashing::{Domain, NUMBER_BITS};
 use shoal_attest::merkle::Shape;
 use shoal_bn254::field::{Fr, Linear};
 use shoal_bn254::inputs::Inputs;
+use shoal_bn254::rule::Rule;
 
 use self::gadgets::Gadgets;
 use self::schnorr::Point;
@@ -24,7 +27,7 @@ pub fn build<S: System>(system: &mut S, context: Fr, tag: Fr, inputs: &Inputs) {
     // Groth16 is sound only if the public variables' polynomials are independent, which a row for each ensures.
     let zero = S::Wire::constant(Fr::ZERO);
     for public in [&Linear::constant(Fr::ONE), &context, &tag] {
-        system.enforce(public, &zero, &zero);
+        system.rule(Rule::PublicRows, |system| system.enforce(public, &zero, &zero));
     }
 
     let [fleet, round, policy, verifier_context] =
@@ -55,67 +58,18 @@ pub fn build<S: System>(system: &mut S, context: Fr, tag: Fr, inputs: &Inputs) {
     let roster_root = system.merkle_root(Shape::ROSTER, leaf, &roster_index, &inputs.roster_siblings);
 
     // The firmware is recent enough, and the serial lies in a gap of the revocation list. The paper has neither.
-    system.assert_at_least(&firmware_version, &minimum_firmware, u32::BITS as usize);
-    system.assert_at_least(&serial, &gap_first, NUMBER_BITS);
-    system.assert_at_least(&gap_last, &serial, NUMBER_BITS);
+    system.assert_at_least(Rule::Firmware, &firmware_version, &minimum_firmware, u32::BITS as usize);
+    system.assert_at_least(Rule::GapFirst, &serial, &gap_first, NUMBER_BITS);
+    system.assert_at_least(Rule::GapLast, &gap_last, &serial, NUMBER_BITS);
     let leaf = system.hash(Domain::GapLeaf, &[&manufacturer, &gap_first, &gap_last]);
     let revocation_root = system.merkle_root(Shape::GAPS, leaf, &gap_index, &inputs.gap_siblings);
 
     // The round, the policy, the roster and the revocation list are those of the one public context.
     let opening = [&fleet, &round, &policy, &roster_root, &revocation_root, &verifier_context];
     let opened = system.hash(Domain::RoundContext, &opening);
-    system.assert_equal(&opened, &context);
+    system.assert_equal(Rule::Context, &opened, &context);
 
     // The tag is the round's under the one key that the manufacturer signed a commitment to (III-B, Appendix E).
     let derived = system.hash(Domain::Tag, &[&tag_key, &fleet, &round, &verifier_context]);
-    system.assert_equal(&derived, &tag);
-}
-
-#[cfg(test)]
-mod tests {
-    use ark_ff::Zero;
-    use shoal_attest::Secret;
-    use shoal_bn254::field::reduce;
-    use shoal_bn254::schnorr::{PublicKey, Signature};
-
-    use super::*;
-    use crate::system::{Assignment, Combination, Matrices};
-
-    /// A variable is determined if a constraint holds it and no other undetermined one, or if it is a bit of a range
-    /// check. Starting from the inputs, that must reach every variable: no hint is left to the prover's choice.
-    #[test]
-    fn the_inputs_determine_every_variable() {
-        let mut inputs = Inputs::default();
-        let marker = reduce(&[0x5a; 32]);
-        inputs.manufacturer_key = PublicKey::of(&Secret::from([1; 32])).coordinates();
-        inputs.signature = Signature::new(&Secret::from([1; 32]), &[2; 32]);
-        (inputs.roster_siblings, inputs.gap_siblings) = ([marker; 6], [marker; 18]);
-        inputs.response_siblings = [marker; 20];
-        let (mut matrices, mut assignment) = (Matrices::default(), Assignment::with_capacity(ROWS));
-        build(&mut matrices, Fr::ZERO, Fr::ZERO, &inputs);
-        build(&mut assignment, Fr::ZERO, Fr::ZERO, &inputs);
-        assert!(matrices.rows.len() <= ROWS, "{} constraints", matrices.rows.len());
-        assert_eq!(matrices.variables, assignment.variables.len());
-
-        const NAMED_INPUTS: usize = 18;
-        let is_input = |(index, value): (usize, &Fr)| index < PUBLIC_VARIABLES + NAMED_INPUTS || *value == marker;
-        let mut known: Vec<bool> = assignment.variables.iter().enumerate().map(is_input).collect();
-        let value =
-            |wire: &Combination| wire.0.iter().map(|(&at, weight)| assignment.variables[at] * weight).sum::<Fr>();
-        for (index, row) in matrices.rows.iter().enumerate() {
-            assert_eq!(row.each_ref().map(value), assignment.columns.each_ref().map(|column| column[index]));
-            let [left, right, product] = row.each_ref().map(|wire| {
-                let unknown = wire.0.iter().filter(|&(&at, weight)| !known[at] && !weight.is_zero());
-                unknown.map(|(&at, _)| at).collect::<Vec<_>>()
-            });
-            match (&left[..], &right[..], &product[..]) {
-                ([], [], []) => {}
-                ([], [], &[result]) => known[result] = true,
-                ([], &[quotient], []) if !value(&row[0]).is_zero() => known[quotient] = true,
-                (&[bit], _, _) if row[0].0 == row[1].0 && row[0].0 == row[2].0 => known[bit] = true,
-                _ => panic!("constraint {index} leaves a choice"),
-            }
-        }
-        assert_eq!(known.iter().position(|known| !known), None);
-    }
+    system.assert_equal(Rule::Tag, &derived, &tag);
 }

@@ -6,7 +6,9 @@ use ark_ec::{CurveGroup, PrimeGroup};
 use ark_ff::{AdditiveGroup, Field};
 use shoal_attest::hashing::Domain;
 use shoal_bn254::field::{Fr, Linear};
-use shoal_bn254::schnorr::{self, DIGITS, Projective, Signature};
+use shoal_bn254::inputs::SignatureInputs;
+use shoal_bn254::rule::Rule;
+use shoal_bn254::schnorr::{self, DIGITS, Projective};
 
 use super::gadgets::{Gadgets, HALF_BITS};
 use crate::system::System;
@@ -27,24 +29,26 @@ pub struct Point<S: System> {
 
 pub fn verify<S: System>(
     system: &mut S,
-    signature: &Signature,
+    signature: &SignatureInputs,
     key: &Point<S>,
     key_digest: &S::Wire,
     message: &S::Wire,
 ) {
-    let challenge = system.variable(signature.challenge.into());
-    let challenge_bits = system.bits(&challenge, HALF_BITS);
+    let challenge = system.variable(signature.challenge);
+    let multiplier = system.bind(Rule::Challenge, &challenge);
+    let challenge_bits = system.bits(Rule::ChallengeBits, &multiplier, HALF_BITS);
     let negated_key = Point { x: key.x.clone(), y: key.y.times(-Fr::ONE) };
     let key_multiple = negated_key.times_challenge(system, &challenge_bits);
     let commitment = add_multiple_of_generator(system, key_multiple, signature);
     let digest = system.hash(Domain::SignatureChallenge, &[&commitment.x, &commitment.y, key_digest, message]);
-    system.assert_low_half(&digest, &challenge);
+    system.rule(Rule::Signature, |system| system.assert_low_half(&digest, &challenge));
 }
 
 /// Whatever the digits, what this adds is a known multiple of the generator.
-fn add_multiple_of_generator<S: System>(system: &mut S, start: Point<S>, signature: &Signature) -> Point<S> {
-    signature.digits().into_iter().zip(GENERATOR_TABLE.as_chunks::<4>().0).fold(start, |sum, (digit, entries)| {
-        let [low, high, is_positive] = digit.map(|bit| system.bit(bit));
+fn add_multiple_of_generator<S: System>(system: &mut S, start: Point<S>, signature: &SignatureInputs) -> Point<S> {
+    signature.digits.iter().zip(GENERATOR_TABLE.as_chunks::<4>().0).fold(start, |sum, (digit, entries)| {
+        let [low, high] = [system.bit(Rule::DigitLow, digit[0]), system.bit(Rule::DigitHigh, digit[1])];
+        let is_positive = system.bit(Rule::DigitSign, digit[2]);
         let both = system.multiply(&low, &high);
         let select = |[first, second, third, fourth]: [Fr; 4]| {
             let terms = [(&low, second - first), (&high, third - first), (&both, fourth - third - second + first)];
@@ -62,7 +66,8 @@ fn with_sign<S: System>(system: &mut S, value: &S::Wire, is_positive: &S::Wire) 
 impl<S: System> Point<S> {
     /// Refuses equal and opposite points.
     fn add(&self, system: &mut S, other: &Self) -> Self {
-        let inverse = system.divide(&Linear::constant(Fr::ONE), &other.x.minus(&self.x));
+        let run = other.x.minus(&self.x);
+        let inverse = system.rule(Rule::DistinctPoints, |system| system.divide(&Linear::constant(Fr::ONE), &run));
         let slope = system.multiply(&other.y.minus(&self.y), &inverse);
         self.along(system, &slope, &other.x)
     }
@@ -76,7 +81,8 @@ impl<S: System> Point<S> {
     /// Checks that the point is on the curve. The curve's order is an odd prime, so `y` is then not zero.
     fn double(&self, system: &mut S) -> Self {
         let [x_squared, y_squared] = [&self.x, &self.y].map(|coordinate| system.multiply(coordinate, coordinate));
-        system.enforce(&x_squared, &self.x, &y_squared.plus(&Linear::constant(17.into())));
+        let x_cubed = y_squared.plus(&Linear::constant(17.into()));
+        system.rule(Rule::KeyOnCurve, |system| system.enforce(&x_squared, &self.x, &x_cubed));
         let slope = system.divide(&x_squared.times(3.into()), &self.y.plus(&self.y));
         self.along(system, &slope, &self.x)
     }
@@ -97,7 +103,7 @@ impl<S: System> Point<S> {
 
 #[cfg(test)]
 mod tests {
-    use shoal_bn254::schnorr::Scalar;
+    use shoal_bn254::schnorr::{Scalar, Signature};
 
     use super::*;
     use crate::system::Assignment;
@@ -116,7 +122,7 @@ mod tests {
     #[test]
     fn multiples_are_right_at_the_edges() {
         for scalar in [0, 1, 2, -1, -2].map(Scalar::from) {
-            let (start, signature) = (Scalar::from(3).pow([999]), Signature { challenge: 0, scalar });
+            let (start, signature) = (Scalar::from(3).pow([999]), Signature { challenge: 0, scalar }.into());
             let sum = result(|system| add_multiple_of_generator(system, point(start), &signature));
             assert_eq!(sum, result(|_| point(start + scalar)));
         }

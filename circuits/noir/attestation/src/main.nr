@@ -1,4 +1,5 @@
 //! The statement of one device, in zero knowledge. Parameters are in the order of `Inputs::flatten` in `shoal-bn254`.
+//! The tests remove each line that is marked with a rule, and show what can then be forged.
 
 mod gadgets;
 mod schnorr;
@@ -59,12 +60,12 @@ fn main(
         response_root(round, manufacturer, device),
         hash(domain::TAG_KEY_COMMITMENT, [device.tag_key]),
     ];
-    signature.verify(manufacturer.key, key_digest, hash(domain::CREDENTIAL, credential));
+    signature.verify(manufacturer.key, key_digest, hash(domain::CREDENTIAL, credential)); // Rule: Signature
 
     // The firmware is recent enough, and the serial lies in a gap of the revocation list. The paper has neither.
-    assert_at_least::<32>(device.firmware_version, manufacturer.minimum_firmware);
-    assert_at_least::<62>(device.serial, gap.first);
-    assert_at_least::<62>(gap.last, device.serial);
+    assert_at_least::<32>(device.firmware_version, manufacturer.minimum_firmware); // Rule: Firmware
+    assert_at_least::<62>(device.serial, gap.first); // Rule: GapFirst
+    assert_at_least::<62>(gap.last, device.serial); // Rule: GapLast
 
     // The round, the policy, the roster and the revocation list are those of the one public context.
     let entry = [manufacturer.id, key_digest, manufacturer.minimum_firmware, manufacturer.challenge];
@@ -78,14 +79,14 @@ fn main(
         merkle_root(domain::GAP_NODE, gap_leaf, gap.index, gap.siblings),
         round.verifier_context,
     ];
-    assert_eq(claim.context, hash(domain::ROUND_CONTEXT, opening));
+    assert_eq(claim.context, hash(domain::ROUND_CONTEXT, opening)); // Rule: Context
 
     // The aggregated tag is this round's tag under the signed key, hashed to the curve (III-B, Appendix E).
     let tag = hash(domain::TAG, [device.tag_key, round.fleet, round.number, round.verifier_context]);
-    assert_eq(claim.aggregated_tag.x, hash(domain::TAG_TO_GROUP, [tag, tag_counter]));
-    claim.aggregated_tag.assert_on_curve();
-    assert_eq(claim.count, 1);
-    assert_eq(claim.keys, 0);
+    assert_eq(claim.aggregated_tag.x, hash(domain::TAG_TO_GROUP, [tag, tag_counter])); // Rule: Tag
+    claim.aggregated_tag.assert_on_curve(); // Rule: TagOnCurve
+    assert_eq(claim.count, 1); // Rule: CountIsOne
+    assert_eq(claim.keys, 0); // Rule: NoKeys
 }
 
 /// The root of a tree that commits to this response (III-B). Unlike the paper, we fix the index and hash the round

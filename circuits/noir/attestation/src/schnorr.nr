@@ -11,9 +11,9 @@ global GENERATOR_TABLE: [[Point; 4]; DIGITS] = generator_table();
 
 /// One of 1, 3, 5 and 7, or its negative.
 struct Digit {
-    low: bool,
-    high: bool,
-    is_positive: bool,
+    low: bool, // Rule: DigitLow
+    high: bool, // Rule: DigitHigh
+    is_positive: bool, // Rule: DigitSign
 }
 
 pub struct Signature {
@@ -24,20 +24,20 @@ pub struct Signature {
 
 impl Signature {
     pub fn verify(self, key: Point, key_digest: Field, message: Field) {
-        key.assert_on_curve();
+        key.assert_on_curve(); // Rule: KeyOnCurve
         let mut commitment = times_challenge(Point { x: key.x, y: -key.y }, self.challenge);
         for digit in 0..DIGITS {
             commitment = commitment.add(self.scalar[digit].times(GENERATOR_TABLE[digit]));
         }
         let digest = hash(domain::SIGNATURE_CHALLENGE, [commitment.x, commitment.y, key_digest, message]);
-        assert_eq(low_half(digest), self.challenge);
+        assert_eq(low_half(digest), self.challenge); // Rule: Signature
     }
 }
 
 impl Digit {
     fn times(self, multiples: [Point; 4]) -> Point {
         let x = self.select(multiples.map(|multiple| multiple.x));
-        Point { x, y: with_sign(wire(self.select(multiples.map(|multiple| multiple.y))), self.is_positive) }
+        Point { x, y: with_sign(wire(self.select(multiples.map(|multiple| multiple.y))), self.is_positive as Field) }
     }
 
     fn select(self, values: [Field; 4]) -> Field {
@@ -54,8 +54,9 @@ fn times_challenge(base: Point, challenge: Field) -> Point {
     let twice = base.double();
     // The sum so far is (base.x - run, y).
     let (mut run, mut y) = (wire(base.x - twice.x), twice.y);
-    for bit in challenge.to_be_bits::<128>() {
-        let first_slope = wire(wire(with_sign(base.y, bit) - y) / run);
+    let bits = challenge.to_be_bits::<128>(); // Rule: Challenge
+    for bit in bits {
+        let first_slope = wire(wire(with_sign(base.y, bit as Field) - y) / run);
         // The second slope follows from the first, without the y of the point in between.
         let second_run = wire(3 * base.x - 2 * run - first_slope * first_slope);
         let both_slopes = wire(2 * y / second_run);
@@ -66,8 +67,8 @@ fn times_challenge(base: Point, challenge: Field) -> Point {
     Point { x: base.x - run, y }
 }
 
-fn with_sign(value: Field, is_positive: bool) -> Field {
-    value * (2 * is_positive as Field - 1)
+fn with_sign(value: Field, is_positive: Field) -> Field {
+    value * (2 * is_positive - 1)
 }
 
 fn generator_table() -> [[Point; 4]; DIGITS] {

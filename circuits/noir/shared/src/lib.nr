@@ -37,13 +37,13 @@ pub struct Point {
 impl Point {
     /// The curve has prime order, so this is also the check of the subgroup.
     pub fn assert_on_curve(self) {
-        assert_eq(self.y * self.y, self.x * self.x * self.x - 17);
+        assert_eq(self.y * self.y, self.x * self.x * self.x - 17); // Rule: KeyOnCurve
     }
 
     /// Refuses equal and opposite points: a division constrains its divisor to have an inverse.
     pub fn add(self, other: Self) -> Self {
         let run = wire(other.x - self.x);
-        self.along(wire(wire(other.y - self.y) / run), run)
+        self.along(wire(wire(other.y - self.y) / run), run) // Rule: DistinctPoints
     }
 
     pub fn double(self) -> Self {
@@ -69,7 +69,7 @@ pub fn wire(value: Field) -> Field {
 pub fn hash<let N: u32>(domain: Field, inputs: [Field; N]) -> Field {
     let mut state = [0, 0, 0, N as Field * 0x10000000000000000 + domain];
     for i in 0..N {
-        state[i % 3] += inputs[i];
+        state[i % 3] += inputs[i]; // Rule: Hashed
         if (i % 3 == 2) | (i == N - 1) {
             state = std::hash::poseidon2_permutation(state);
         }
