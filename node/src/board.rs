@@ -1,5 +1,7 @@
 //! Releases each round when it begins, and never sooner.
 
+mod clock;
+
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,6 +14,7 @@ use shoal_attest::{Fleet, Result, format};
 use shoal_proto::store::v1 as proto;
 use shoal_proto::wire::v1::Published;
 
+use self::clock::SteadyClock;
 use crate::mailbag::Mailbag;
 
 /// Warn this long before the challenges run out.
@@ -109,53 +112,8 @@ impl Board {
         self.fleet.schedule().round_at(now)
     }
 
-    fn now(&mut self) -> Timestamp {
+    /// The time, without the forward jumps of the system's clock.
+    pub fn now(&mut self) -> Timestamp {
         self.clock.read(Timestamp::now(), Instant::now())
-    }
-}
-
-/// The system's clock, held back when it jumps ahead of the time that has really passed since the start.
-struct SteadyClock {
-    started: (Timestamp, Instant),
-    is_holding_back: bool,
-}
-
-impl SteadyClock {
-    /// Steps as small as those of a leap second or a routine correction are followed at once.
-    const TOLERANCE: Duration = Duration::from_secs(2);
-    /// Larger ones are followed at the rate at which NTP slews a clock.
-    const CATCH_UP_RATE: f64 = 1.0005;
-
-    fn new(system: Timestamp, monotonic: Instant) -> Self {
-        Self { started: (system, monotonic), is_holding_back: false }
-    }
-
-    fn read(&mut self, system: Timestamp, monotonic: Instant) -> Timestamp {
-        let passed = (monotonic - self.started.1).mul_f64(Self::CATCH_UP_RATE) + Self::TOLERANCE;
-        let latest_plausible = self.started.0.checked_add(passed).unwrap_or(Timestamp::MAX);
-        let was_holding_back = std::mem::replace(&mut self.is_holding_back, system > latest_plausible);
-        if self.is_holding_back && !was_holding_back {
-            tracing::error!(
-                "the clock jumped ahead to {system}, and is not followed; if it is right, restart the board"
-            );
-        }
-        system.min(latest_plausible)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_forward_jump_is_not_followed() {
-        let (at, start) = (|second| Timestamp::from_second(second).unwrap(), Instant::now());
-        let mut clock = SteadyClock::new(at(1000), start);
-        let mut read = |system, passed| clock.read(at(system), start + Duration::from_secs(passed)).as_second();
-        assert_eq!(read(1060, 60), 1060);
-        assert_eq!(read(1071, 70), 1071);
-        assert_eq!(read(900_000, 80), 1082);
-        assert_eq!(read(1090, 90), 1090);
-        assert_eq!(read(500, 100), 500);
     }
 }
