@@ -5,11 +5,10 @@ use std::{io, process, thread};
 
 use anyhow::{Context, Result};
 use sd_notify::NotifyState;
-use serde_json::{Value, json};
+use serde_json::json;
 use shoal_attest::component::software::SoftwareComponent;
 use shoal_attest::component::{Component, Server};
-use shoal_attest::files;
-use shoal_node::config::{Config, Kind};
+use shoal_node::config::{self, Config, Kind};
 use shoal_tpm::TpmComponent;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -71,7 +70,7 @@ pub async fn run(kind: Kind, args: DaemonArgs) -> Result<Report> {
 }
 
 pub fn run_component(ComponentArgs { daemon, socket }: ComponentArgs) -> Result<Report> {
-    if files::read_toml::<Value>(&daemon.config)?.get("tpm").is_some() {
+    if config::read_table(&daemon.config)?.contains_key("tpm") {
         let component = TpmComponent::open(&daemon.config)?;
         serve_component(socket.unwrap_or_else(|| component.socket().to_owned()), component, &daemon)
     } else {

@@ -1,27 +1,27 @@
 //! A daemon's one TOML file. `docs/configuration.md` describes each key.
 
+mod addresses;
+mod check;
 mod lines;
+mod tables;
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::num::{NonZeroU16, NonZeroUsize};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use shoal_attest::component::software::SOCKET_FILE;
-use shoal_attest::files::{self, Access};
 use shoal_attest::folder::ConfigFile;
-use shoal_attest::{Error, Result, format};
-use shoal_verifier::monitor::Webhook;
+use shoal_attest::{Error, Result, files, format};
 use shoal_verifier::schemes::anchors::Sources;
 use shoal_verifier::schemes::files::{EpidFiles, Groth16Files, ReflowFiles, Source};
-use shoal_verifier::server::Limits;
-use shoal_verifier::service::MAX_WAIT;
-use shoal_verifier::{MAX_NAME_BYTES, is_plain_name, tls};
+use shoal_verifier::tls;
 
+pub use self::addresses::Addresses;
 use self::lines::Lines;
-use crate::Address;
+pub use self::tables::{Device, Http, Network, Results, Rpc, Strategy, Swarm};
+
+/// Room for the longest list of peers.
+const MAX_FILE_BYTES: usize = 1 << 20;
 
 /// Which daemon a folder is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +47,6 @@ impl Kind {
             Self::Verifier => "verifier.toml",
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Strategy {
-    #[default]
-    Tree,
-    Gossip,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -87,74 +79,6 @@ pub struct Config {
     origin: (PathBuf, String),
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
-pub struct Network {
-    pub listen: Vec<Address>,
-    /// Boards and neighbours to dial.
-    pub peers: Vec<Address>,
-    pub mdns: bool,
-    /// A link on which nothing arrives for this long is closed.
-    #[serde(with = "humantime_serde")]
-    pub link_timeout: Duration,
-    pub max_connections: u32,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
-pub struct Swarm {
-    pub strategy: Strategy,
-    /// The verifier context that the swarm attests under.
-    pub context: String,
-    #[serde(with = "humantime_serde")]
-    pub patience: Duration,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
-pub struct Device {
-    pub light: bool,
-    pub component_socket: PathBuf,
-    #[serde(with = "humantime_serde")]
-    pub component_timeout: Duration,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
-pub struct Rpc {
-    pub listen: SocketAddr,
-    #[serde(with = "humantime_serde")]
-    pub timeout: Duration,
-    #[serde(with = "humantime_serde")]
-    pub nonce_lifetime: Duration,
-    pub max_connections: NonZeroU16,
-    pub max_calls: NonZeroU16,
-    pub max_streams: NonZeroU16,
-    pub max_buffered_mib: NonZeroU16,
-}
-
-/// The status page and the metrics.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub struct Http {
-    pub listen: SocketAddr,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields, default)]
-pub struct Results {
-    pub expected_devices: u64,
-    pub minimum_policy: u64,
-    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
-    pub grace: Option<Duration>,
-    pub retained_rounds: NonZeroUsize,
-    /// How long after a round's start its result is due.
-    #[serde(with = "humantime_serde", skip_serializing_if = "Option::is_none")]
-    pub deadline: Option<Duration>,
-    pub webhook: Option<String>,
-    pub token_key: Option<PathBuf>,
-}
-
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -177,72 +101,6 @@ impl Default for Config {
     }
 }
 
-impl Default for Network {
-    /// The connection limit fits the usual limit of 1,024 open files.
-    fn default() -> Self {
-        Self { listen: vec![], peers: vec![], mdns: false, link_timeout: Duration::from_secs(20), max_connections: 800 }
-    }
-}
-
-impl Default for Swarm {
-    fn default() -> Self {
-        let patience = shoal_swarm::Config::new(shoal_swarm::Role::Full, shoal_swarm::Strategy::Tree).patience;
-        Self { strategy: Strategy::default(), context: String::new(), patience }
-    }
-}
-
-impl Default for Device {
-    /// The timeout lets a slow device hash about a gigabyte of firmware.
-    fn default() -> Self {
-        Self { light: false, component_socket: SOCKET_FILE.into(), component_timeout: Duration::from_secs(30) }
-    }
-}
-
-impl Default for Rpc {
-    /// Any free port, so that daemons on one machine do not collide. [`Addresses`] records which.
-    /// The connections fit beside the network's within 1,024 open files, and the buffer holds three of the largest
-    /// messages.
-    fn default() -> Self {
-        let [max_connections, max_calls, max_streams, max_buffered_mib] =
-            [128, 1024, 256, 128].map(|limit| NonZeroU16::new(limit).unwrap());
-        Self {
-            listen: (Ipv4Addr::LOCALHOST, 0).into(),
-            timeout: Duration::from_secs(30),
-            nonce_lifetime: Duration::from_secs(60),
-            max_connections,
-            max_calls,
-            max_streams,
-            max_buffered_mib,
-        }
-    }
-}
-
-impl Rpc {
-    pub(crate) fn limits(&self) -> Limits {
-        Limits {
-            timeout: self.timeout,
-            calls: self.max_calls.get().into(),
-            streams: self.max_streams.get().into(),
-            buffered_bytes: usize::from(self.max_buffered_mib.get()) << 20,
-        }
-    }
-}
-
-impl Default for Results {
-    /// Thirty days of hourly rounds, about 100 MB.
-    fn default() -> Self {
-        Self {
-            expected_devices: 0,
-            minimum_policy: 0,
-            grace: None,
-            retained_rounds: NonZeroUsize::new(720).unwrap(),
-            deadline: None,
-            webhook: None,
-            token_key: None,
-        }
-    }
-}
-
 impl Config {
     /// The settings that a new folder starts with.
     pub fn new(kind: Kind) -> Self {
@@ -261,8 +119,8 @@ impl Config {
     /// Reads and checks a config, and resolves its paths against its own folder.
     pub fn read(path: &Path) -> Result<Self> {
         // This refuses bad syntax and other versions, and leaves the keys for a second pass that can name them.
-        files::read_toml::<toml::Table>(path)?;
-        let text = std::fs::read_to_string(path).map_err(Error::io(path))?;
+        read_table(path)?;
+        let text = String::from_utf8_lossy(&files::read(path, MAX_FILE_BYTES)?).into_owned();
         let mut config: Self =
             toml::from_str(&text).map_err(|cause| Lines::new(&text).at_span(&cause).in_file(path))?;
         config.origin = (path.to_owned(), text);
@@ -311,89 +169,14 @@ impl Config {
             format!("# Run with `shoal {} --config FILE`. Relative paths start here.\n{settings}", kind.command());
         Ok(ConfigFile { name: kind.config_file(), text })
     }
-
-    /// Refuses settings that parse but cannot work.
-    fn check(&self) -> Result<()> {
-        const DAY: Duration = Duration::from_secs(24 * 3600);
-        let demand = |holds: bool, key: &str, reason: &str| if holds { Ok(()) } else { Err(self.fault(key, reason)) };
-        let times = [
-            ("network.link-timeout", self.network.link_timeout, DAY),
-            ("swarm.patience", self.swarm.patience, DAY),
-            ("device.component-timeout", self.device().component_timeout, DAY),
-            ("rpc.timeout", self.rpc.timeout, MAX_WAIT),
-            ("rpc.nonce-lifetime", self.rpc.nonce_lifetime, MAX_WAIT),
-            ("results.deadline", self.results.deadline.unwrap_or(DAY), DAY),
-        ];
-        for (key, time, longest) in times {
-            let reason =
-                format!("must be from one second to {}", if longest == DAY { "one day" } else { "ten minutes" });
-            demand((Duration::from_secs(1)..=longest).contains(&time), key, &reason)?;
-        }
-        let can_announce = !self.network.mdns || !self.network.listen.is_empty();
-        demand(can_announce, "network.mdns", "needs an address in `network.listen` to announce")?;
-        demand(self.network.max_connections > 0, "network.max-connections", "must be at least 1")?;
-        demand(self.rpc.max_buffered_mib.get() < 4096, "rpc.max-buffered-mib", "must be below 4096")?;
-        for (key, address) in
-            [("rpc.listen", Some(self.rpc.listen)), ("http.listen", self.http.as_ref().map(|http| http.listen))]
-        {
-            let is_safe = self.tls.is_some() || address.is_none_or(|address| address.ip().is_loopback());
-            demand(
-                is_safe,
-                key,
-                "listening beyond loopback needs a [tls] table; `shoal certificates` makes its files",
-            )?;
-        }
-        let can_check = self.tls.as_ref().is_none_or(|tls| tls.client_ca.is_some() || !tls.require_client_certificate);
-        demand(can_check, "tls.require-client-certificate", "needs `tls.client-ca`")?;
-        let is_url = self.results.webhook.as_deref().is_none_or(|url| Webhook::parse_url(url).is_some());
-        demand(is_url, "results.webhook", "must be an http or https URL, with no user name")?;
-        let of_a_fleet = [
-            ("network.listen", !self.network.listen.is_empty()),
-            ("network.peers", !self.network.peers.is_empty()),
-            ("results.expected-devices", self.results.expected_devices > 0),
-            ("results.webhook", self.results.webhook.is_some()),
-        ];
-        for (key, is_set) in of_a_fleet {
-            demand(!(is_set && self.schemes_only), key, "needs a fleet, and `schemes-only` is set")?;
-        }
-        for (name, source) in self.anchors().named {
-            let key = format!("{}.{name}", source.scheme().name());
-            demand(is_plain_name(&name), &key, &format!("a name has up to {MAX_NAME_BYTES} letters, digits, - and _"))?;
-            let lacks_input =
-                matches!(source, Source::Groth16(Groth16Files { require_fresh: true, nonce_input: None, .. }));
-            demand(!lacks_input, &format!("{key}.require-fresh"), "needs `nonce-input`")?;
-        }
-        Ok(())
-    }
 }
 
-/// Where a running daemon listens, with the ports that it was given. It writes this into its state folder.
-#[derive(Clone, Debug, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Addresses {
-    format: u16,
-    pub rpc: SocketAddr,
-    pub http: Option<SocketAddr>,
-    pub listen: Vec<Address>,
-}
-
-impl Addresses {
-    pub(crate) fn new(rpc: SocketAddr, http: Option<SocketAddr>, listen: Vec<Address>) -> Self {
-        Self { format: format::VERSION, rpc, http, listen }
+/// The keys of any daemon's config, not yet checked. A config is read more than once, so it cannot be a pipe.
+pub fn read_table(path: &Path) -> Result<toml::Table> {
+    if !path.metadata().map_err(Error::io(path))?.is_file() {
+        return Err(Error::malformed("a config must be a regular file").in_file(path));
     }
-
-    pub fn path(config: &Config) -> PathBuf {
-        config.state.join("addresses.toml")
-    }
-
-    pub fn read(config: &Config) -> Result<Self> {
-        files::read_toml(&Self::path(config))
-    }
-
-    pub(crate) fn write(&self, config: &Config) -> Result<()> {
-        let text = toml::to_string(self).expect("addresses are plain strings");
-        files::replace(&Self::path(config), text.as_bytes(), Access::Everyone)
-    }
+    files::read_toml(path)
 }
 
 #[cfg(test)]
@@ -438,6 +221,8 @@ mod tests {
             ("format = 1\n[tls]\ncertificate = \"a\"\nkey = \"b\"\nrequire-client-certificate = true", "line 5"),
             ("format = 1\n[reflow.a]\n[epid.b]\ngroup = \"g\"", "line 3: `epid.b`: missing field `ca`"),
             ("format = 1\n[reflow.\"a b\"]", "line 2: `reflow.a b`: a name"),
+            ("format = 1\n\n[reflow.\"a.b\"]", "line 3: `reflow.a.b`: a name"),
+            ("format = 1\n\"a\\nb\\u001b\" = 1", "line 2: `a\\nb\\u{1b}`: unknown field `a\\nb\\u{1b}`"),
             ("format = 1\n[groth16.a]\nkey = \"k\"\nrequire-fresh = true", "line 4: `groth16.a.require-fresh`"),
         ] {
             let error = read(text).unwrap_err().to_string();
