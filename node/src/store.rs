@@ -1,116 +1,110 @@
-//! What a daemon remembers of the current round, in sled. All of it can be had again, so a failure only costs time.
+//! What a daemon remembers of the current round. All of it can be had again, so a failure only costs time.
+//!
+//! Small records are in sled. Bundles and the revocation list are plain files, for the reasons in [`records`].
+
+mod records;
 
 use std::fs;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
 use prost::Message;
-use shoal_attest::format;
+use shoal_attest::bundle::Bundle;
 use shoal_attest::parcel::Label;
-use shoal_proto::store::v1 as proto;
+use shoal_attest::round::{Release, Round};
+use shoal_attest::statement::Statement;
+use shoal_attest::{Fleet, Result, files, format};
+use shoal_swarm::Restored;
 
-/// sled's default is a gigabyte.
-const CACHE_BYTES: u64 = 2 << 20;
+use self::records::Records;
 
 const ROUND: &[u8] = b"round";
-const REVOCATIONS: &[u8] = b"revocations";
 const FETCHED: &[u8] = b"fetched parcels";
-const OWN_BUNDLE: &[u8] = b"bundle own";
-const OTHER_BUNDLE: &[u8] = b"bundle other ";
-const ANY_BUNDLE: &[u8] = b"bundle ";
 
+const BUNDLE_EXTENSION: &str = "bundle";
+const OWN_BUNDLE: &str = "own";
+
+/// Nothing in it is trusted: what it gives back has been verified like anything from a neighbour.
 pub struct Store {
-    tree: sled::Db,
-}
-
-/// Nothing in it is trusted: the caller verifies it like anything from a neighbour.
-#[derive(Default)]
-pub struct Remembered {
-    pub round: Option<proto::Signed>,
-    pub revocations: Option<proto::Revocations>,
-    pub own_bundle: Option<Vec<u8>>,
-    pub other_bundles: Vec<Vec<u8>>,
-    pub fetched: Vec<Label>,
+    records: Records,
+    bundles: PathBuf,
+    revocations: PathBuf,
 }
 
 impl Store {
-    /// A store that cannot be read is set aside, and a new one is begun. The caller holds the state folder's lock.
-    pub fn open(state: &Path) -> Result<(Self, Remembered)> {
-        let path = state.join(format!("sled-{}", format::VERSION));
-        Self::read(&path).or_else(|cause| {
-            let aside = path.with_extension("damaged");
-            tracing::warn!("setting the store aside as {}, and starting a new one: {cause:#}", aside.display());
-            if aside.exists() {
-                fs::remove_dir_all(&aside)?;
-            }
-            fs::rename(&path, &aside).with_context(|| format!("{}: {cause:#}", path.display()))?;
-            Self::read(&path).with_context(|| path.display().to_string())
-        })
+    /// The caller holds the state folder's lock.
+    pub fn open(state: &Path) -> Self {
+        Self {
+            records: Records::open(state.join(format!("sled-{}", format::VERSION))),
+            bundles: state.join("bundles"),
+            revocations: state.join("revocations.round"),
+        }
     }
 
-    fn read(path: &Path) -> Result<(Self, Remembered)> {
-        let read = || {
-            let tree = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
-            let remembered = Remembered {
-                round: tree.get(ROUND)?.map(|bytes| Message::decode(&*bytes)).transpose()?,
-                revocations: tree.get(REVOCATIONS)?.map(|bytes| Message::decode(&*bytes)).transpose()?,
-                own_bundle: tree.get(OWN_BUNDLE)?.map(|bytes| bytes.to_vec()),
-                other_bundles: (tree.scan_prefix(OTHER_BUNDLE).values().map(|bytes| Ok(bytes?.to_vec())))
-                    .collect::<Result<_>>()?,
-                fetched: tree.get(FETCHED)?.map_or(Vec::new(), |bytes| bytes.as_chunks().0.into()),
-            };
-            Ok((Self { tree }, remembered))
-        };
-        catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(anyhow!("sled cannot read it")))
+    pub fn round(&self, fleet: &Fleet) -> Option<Round> {
+        Round::verify(fleet, Message::decode(self.records.get(ROUND)?).ok()?).ok()
+    }
+
+    /// The newest revocation list, with a round whose policy vouches for it.
+    pub fn revocations(&self, fleet: &Fleet) -> Option<Release> {
+        read_or_discard(&self.revocations, |path| Release::read(fleet, path))
+    }
+
+    pub fn fetched(&self) -> Vec<Label> {
+        self.records.get(FETCHED).unwrap_or_default().as_chunks().0.into()
+    }
+
+    pub fn bundles<B: From<Bundle>>(&self, statement: &Statement) -> Restored<B> {
+        let mut restored = Restored::default();
+        for path in files::list(&self.bundles, BUNDLE_EXTENSION).unwrap_or_default() {
+            let bundle = read_or_discard(&path, |path| Bundle::read(statement.fleet(), path));
+            let bundle = bundle.filter(|bundle| bundle.statement().context() == statement.context()).map(B::from);
+            if path == self.bundle_path(OWN_BUNDLE) {
+                restored.own = bundle;
+            } else {
+                restored.others.extend(bundle);
+            }
+        }
+        restored
     }
 
     /// Forgets the last round's bundles.
-    pub fn begin_round(&self, round: &proto::Signed) {
-        self.write(|tree| {
-            for key in tree.scan_prefix(ANY_BUNDLE).keys() {
-                tree.remove(key?)?;
-            }
-            tree.insert(ROUND, round.encode_to_vec())
-        });
+    pub fn begin_round(&mut self, round: &Round) {
+        // What stays is for another statement, and so is never restored.
+        let _ = fs::remove_dir_all(&self.bundles);
+        self.records.set(ROUND, round.signed().encode_to_vec());
     }
 
-    pub fn keep_revocations(&self, revocations: &proto::Revocations) {
-        self.write(|tree| tree.insert(REVOCATIONS, revocations.encode_to_vec()));
-    }
-
-    pub fn keep_fetched(&self, labels: &[Label]) {
-        self.write(|tree| tree.insert(FETCHED, labels.as_flattened()));
-    }
-
-    pub fn keep_bundle(&self, own: bool, tags_digest: &[u8; 32], bundle: &[u8]) {
-        let key = if own { OWN_BUNDLE.to_vec() } else { [OTHER_BUNDLE, tags_digest].concat() };
-        self.write(|tree| tree.insert(key, bundle));
-    }
-
-    fn write<T>(&self, change: impl FnOnce(&sled::Db) -> sled::Result<T>) {
-        if let Err(cause) = change(&self.tree).and_then(|_| self.tree.flush()) {
-            tracing::warn!("cannot write to the store, so a restart would have to prove again: {cause}");
+    pub fn keep_revocations(&self, release: &Release) {
+        if let Err(cause) = release.write(&self.revocations) {
+            warn_of_failed_write(&cause);
         }
+    }
+
+    pub fn keep_fetched(&mut self, labels: &[Label]) {
+        self.records.set(FETCHED, labels.as_flattened().into());
+    }
+
+    pub fn keep_bundle(&self, own: bool, bundle: &Bundle) {
+        // A name can end up in the log, so it does not derive from the tags.
+        let name = if own { OWN_BUNDLE.to_owned() } else { format!("{:016x}", rand::random::<u64>()) };
+        if let Err(cause) = files::create_folder(&self.bundles).and_then(|()| bundle.write(&self.bundle_path(&name))) {
+            warn_of_failed_write(&cause);
+        }
+    }
+
+    fn bundle_path(&self, name: &str) -> PathBuf {
+        self.bundles.join(name).with_extension(BUNDLE_EXTENSION)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn read_or_discard<T>(path: &Path, read: impl FnOnce(&Path) -> Result<T>) -> Option<T> {
+    let discard = |cause: &_| {
+        tracing::warn!("discarding a file of the store: {cause}");
+        let _ = fs::remove_file(path);
+    };
+    path.exists().then(|| read(path))?.inspect_err(discard).ok()
+}
 
-    #[test]
-    fn a_damaged_store_is_set_aside_and_begun_again() {
-        let state = tempfile::tempdir().unwrap();
-        let path = state.path().join("sled-1");
-        fs::create_dir(&path).unwrap();
-        fs::write(path.join("conf"), "not what sled wrote here, but long enough to be read").unwrap();
-        let (store, remembered) = Store::open(state.path()).unwrap();
-        assert!(remembered.round.is_none() && path.with_extension("damaged").join("conf").exists());
-
-        store.keep_bundle(true, &[0; 32], b"old");
-        store.begin_round(&proto::Signed::default());
-        store.keep_bundle(false, &[1; 32], b"new");
-        assert_eq!(store.tree.scan_prefix(ANY_BUNDLE).values().collect::<Result<Vec<_>, _>>().unwrap(), [b"new"]);
-    }
+fn warn_of_failed_write(cause: &dyn std::fmt::Display) {
+    tracing::warn!("cannot write to the store, so a restart would have to repeat some work: {cause}");
 }

@@ -159,7 +159,9 @@ impl Daemon {
             Action::Merge { job, left, right } => self.jobs.merge(job, left, right),
             Action::Drop { peer, reason } if reason.is_misconduct() => self.neighbours.ban(&peer, &reason.to_string()),
             Action::Drop { peer, reason } => self.neighbours.close(&peer, &reason.to_string()),
-            Action::Keep { bundle, own, .. } => self.store.keep_bundle(own, &bundle.tags().digest(), &bundle.encode()),
+            Action::Keep { bundle, own, .. } => {
+                bundle.verified().into_iter().for_each(|bundle| self.store.keep_bundle(own, bundle));
+            }
             Action::Result(result) => {
                 if let Err(cause) = self.record(&result) {
                     tracing::error!(round = result.round, "cannot record the result: {cause}");

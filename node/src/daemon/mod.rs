@@ -72,14 +72,14 @@ struct Daemon {
 
 impl Daemon {
     fn open(kind: Kind, role: shoal_swarm::Role, config: Config, fleet: Fleet) -> Result<Self> {
-        let (store, mut remembered) = Store::open(&config.state)?;
+        let store = Store::open(&config.state);
         let device = (kind == Kind::Node).then(|| DeviceFolder::open(&config.folder).map(Arc::new)).transpose()?;
         let mut daemon = Self {
             credentials: device.as_ref().map(|device| Credentials::open(&fleet, device)).transpose()?,
             device,
             board: (kind == Kind::Board).then(|| Board::open(&fleet, &config.folder, &config.state)).transpose()?,
             inbox: Inbox::of(&config.folder),
-            delivery: Delivery::new(std::mem::take(&mut remembered.fetched)),
+            delivery: Delivery::new(store.fetched()),
             swarm: new_swarm(role, &config),
             started: Instant::now(),
             neighbours: Neighbours::default(),
@@ -96,7 +96,7 @@ impl Daemon {
             config,
             fleet,
         };
-        daemon.resume(remembered);
+        daemon.resume();
         daemon.publish_status();
         Ok(daemon)
     }

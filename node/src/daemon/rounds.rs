@@ -17,7 +17,6 @@ use tokio::time::Instant;
 use super::Daemon;
 use super::handle::Handle;
 use super::jobs::Jobs;
-use crate::store::Remembered;
 
 /// How long to wait for one neighbour's list before asking another as well.
 const LIST_PATIENCE: Duration = Duration::from_secs(3);
@@ -31,19 +30,19 @@ pub struct KnownRevocations {
     digest: Digest,
 }
 
+impl From<Arc<Revocations>> for KnownRevocations {
+    fn from(list: Arc<Revocations>) -> Self {
+        Self { digest: list.digest(), list }
+    }
+}
+
 impl Daemon {
     /// Takes up the round that was under way before a restart.
-    pub(super) fn resume(&mut self, remembered: Remembered) {
-        if let Some(list) = remembered.revocations.and_then(|list| Revocations::from_proto(list).ok()) {
-            self.revocations = Some(KnownRevocations { digest: list.digest(), list: Arc::new(list) });
-        }
-        let round = remembered.round.and_then(|signed| Round::verify(&self.fleet, signed).ok());
+    pub(super) fn resume(&mut self) {
+        self.revocations = self.store.revocations(&self.fleet).map(|release| release.revocations.into());
+        let round = self.store.round(&self.fleet);
         let Some(statement) = round.and_then(|round| self.statement_for(Arc::new(round))) else { return };
-        let restore = |bytes: Vec<u8>| Handle::decode(&bytes).ok().filter(|bundle| bundle.verify(&statement).is_ok());
-        let restored = Restored {
-            own: remembered.own_bundle.and_then(restore),
-            others: remembered.other_bundles.into_iter().filter_map(restore).collect(),
-        };
+        let restored = self.store.bundles(&statement);
         tracing::info!(round = statement.round().number(), attested = restored.own.is_some(), "resuming");
         self.start_round(statement, restored);
     }
@@ -95,7 +94,7 @@ impl Daemon {
         }
         let Some(statement) = self.statement_for(round) else { return false };
         tracing::info!(round = number, policy, "a round has begun");
-        self.store.begin_round(statement.round().signed());
+        self.store.begin_round(statement.round());
         self.start_round(statement, Restored::default());
         true
     }
@@ -190,12 +189,15 @@ impl Daemon {
         }
     }
 
+    /// Takes the list of the current round's policy.
     fn learn_revocations(&mut self, list: Arc<Revocations>) {
-        self.store.keep_revocations(&list.to_proto());
+        if let Some(statement) = &self.statement {
+            self.store.keep_revocations(&Release { round: statement.round().clone(), revocations: list.clone() });
+        }
         for key in self.neighbours.members(|neighbour| neighbour.link.member.is_evicted(&list)) {
             self.neighbours.close(&key, "the certificate has been revoked");
         }
-        self.revocations = Some(KnownRevocations { digest: list.digest(), list });
+        self.revocations = Some(list.into());
         self.drop_notice_of_evicted_board();
         self.serve_revocations(&self.neighbours.members(|_| true));
     }

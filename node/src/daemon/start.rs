@@ -1,9 +1,10 @@
 //! Starts a daemon with its listeners, and stops it.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use sd_notify::NotifyState;
 use shoal_attest::membership::{Member, Membership, Role};
 use shoal_attest::{Fleet, files};
@@ -27,6 +28,7 @@ use crate::config::{Addresses, Config, Kind};
 use crate::network::{Identity, Network};
 
 const QUEUED_REQUESTS: usize = 64;
+const WRITE_RETRY: Duration = Duration::from_secs(2);
 
 /// What a config points to, read and checked.
 struct Loaded {
@@ -94,7 +96,6 @@ pub async fn run(kind: Kind, config: Config, shutdown: impl Future<Output = ()>)
 
     let listening = swarm.as_ref().map(|(_, network)| network.listening.clone()).unwrap_or_default();
     let addresses = Addresses::new(rpc.address()?, http.as_ref().map(Listener::address).transpose()?, listening);
-    addresses.write(&config)?;
     let listening: Vec<String> = addresses.listen.iter().map(ToString::to_string).collect();
     let key = member.map(|(_, membership)| tracing::field::display(label(&membership.public_key())));
     let page = addresses.http.map(|address| format!("{}://{address}/", if tls.is_some() { "https" } else { "http" }));
@@ -106,6 +107,7 @@ pub async fn run(kind: Kind, config: Config, shutdown: impl Future<Output = ()>)
         SchemeService { anchors, nonce_lifetime, tokens, workers: Default::default(), activity: Arc::default() };
     let services = Services { swarm: swarm.as_ref().map(|(daemon, _)| daemon.service(requests, &schemes)), schemes };
     let (running, mut servers, mut chores) = (Running::default(), JoinSet::new(), JoinSet::new());
+    write_addresses(addresses, config.clone(), &mut chores);
     servers.spawn(server::serve(rpc, services.clone(), config.rpc.limits(), running.stop()));
     if let Some(http) = http {
         servers.spawn(web::serve(http, services.clone(), running.stop()));
@@ -129,8 +131,9 @@ pub async fn run(kind: Kind, config: Config, shutdown: impl Future<Output = ()>)
         () = shutdown => Ok(()),
     };
     notify(NotifyState::Stopping);
+    drop(running);
+    chores.shutdown().await;
     fs::remove_file(Addresses::path(&config)).ok();
-    drop((running, chores));
     while servers.join_next().await.is_some() {}
     outcome
 }
@@ -147,6 +150,17 @@ async fn join_swarm(kind: Kind, config: &Config, fleet: &Fleet, membership: &Mem
     };
     let network = Network::start(&config.network, &membership.secret, identity).await?;
     Ok((Daemon::open(kind, role, config.clone(), fleet.clone())?, network))
+}
+
+/// A full disk does not keep a daemon from running: the file is then written once there is room.
+fn write_addresses(addresses: Addresses, config: Config, chores: &mut JoinSet<()>) {
+    let Err(cause) = addresses.write(&config) else { return };
+    tracing::warn!("`shoal query --config` cannot find this daemon yet: {cause}");
+    chores.spawn(async move {
+        while addresses.write(&config).is_err() {
+            tokio::time::sleep(WRITE_RETRY).await;
+        }
+    });
 }
 
 async fn reload_on(mut hangups: Signal, anchors: Arc<Anchors>, tls: Option<Arc<Tls>>) {
@@ -190,11 +204,16 @@ fn read_member(kind: Kind, config: &Config) -> Result<(Fleet, Membership)> {
     Ok((fleet, membership))
 }
 
+/// The lock is a file's, because `state` may be the device's own folder, which its ledger locks.
 fn lock_state(config: &Config) -> Result<File> {
     files::create_folder(&config.state)?;
-    let folder = File::open(&config.state).with_context(|| config.state.display().to_string())?;
-    folder.try_lock().map_err(|_| anyhow!("another daemon is running on {}", config.state.display()))?;
-    Ok(folder)
+    let path = config.state.join("daemon.lock");
+    let lock = File::create(&path).with_context(|| path.display().to_string())?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => bail!("another daemon is running on {}", config.state.display()),
+        Err(TryLockError::Error(cause)) => Err(cause).with_context(|| format!("cannot lock {}", path.display())),
+    }
 }
 
 impl Daemon {
