@@ -1,7 +1,7 @@
 //! Proving and verifying, off the daemon's own task.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use shoal_attest::backend::Work;
@@ -11,7 +11,7 @@ use shoal_attest::revocation::Revocations;
 use shoal_attest::statement::Statement;
 use shoal_attest::{Error, Fleet, Result, component};
 use shoal_swarm::{JobId, Role};
-use tokio::sync::Semaphore;
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::handle::Handle;
@@ -26,42 +26,27 @@ pub enum Outcome {
 
 pub struct Jobs {
     running: JoinSet<Outcome>,
-    prover: Arc<Prover>,
+    current_round: CurrentRound,
+    /// Waits for the trusted component, which may be slow.
+    witnesses: Worker,
+    /// One proof at a time: each uses all cores, and most of the daemon's memory.
+    prover: Worker,
     /// One verification at a time leaves the other cores to the prover.
-    verifier: Arc<Semaphore>,
-}
-
-/// One proof at a time: each uses all cores, and most of the daemon's memory.
-#[derive(Default)]
-struct Prover {
-    turn: Mutex<()>,
-    current_round: AtomicU64,
-}
-
-impl Prover {
-    fn prove(&self, what: &str, round: u64, prove: impl FnOnce() -> Result<Bundle>) -> Result<Bundle> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        if round < self.current_round.load(Ordering::Relaxed) {
-            return Err(Error::usage(format!("round {round} is over")));
-        }
-        let started = Instant::now();
-        let bundle = prove()?;
-        tracing::info!(round, devices = bundle.devices(), "proved {what} in {:.2?}", started.elapsed());
-        Ok(bundle)
-    }
+    verifier: Worker,
 }
 
 impl Jobs {
     pub fn new(fleet: &Fleet, role: Role) -> Self {
-        let work = Work { attest: role.attests(), merge: role == Role::Full };
-        let (mut running, fleet) = (JoinSet::new(), fleet.clone());
-        running.spawn_blocking(move || Outcome::Prepared(fleet.backend().prepare(work)));
-        Self { running, prover: Arc::default(), verifier: Arc::new(Semaphore::new(1)) }
+        let (work, fleet) = (Work { attest: role.attests(), merge: role == Role::Full }, fleet.clone());
+        let [witnesses, prover, verifier] = [(); 3].map(|()| Worker::start());
+        let mut running = JoinSet::new();
+        running.spawn(prover.run(move || Outcome::Prepared(fleet.backend().prepare(work))));
+        Self { running, current_round: CurrentRound::default(), witnesses, prover, verifier }
     }
 
     /// Proofs for earlier rounds that have not begun are skipped.
     pub fn begin_round(&self, round: u64) {
-        self.prover.current_round.store(round, Ordering::Relaxed);
+        self.current_round.0.store(round, Ordering::Relaxed);
     }
 
     pub fn attest(
@@ -71,36 +56,33 @@ impl Jobs {
         statement: Arc<Statement>,
         revocations: Arc<Revocations>,
     ) {
-        let (prover, round) = (self.prover.clone(), statement.round().number());
-        self.running.spawn_blocking(move || {
+        let (prover, current, round) = (self.prover.clone(), self.current_round.clone(), statement.round().number());
+        let attested = self.witnesses.run(move || {
             let ask = |challenge: &_, firmware_version| {
                 component::request(&config.component_socket, challenge, firmware_version, config.component_timeout)
             };
-            let witness = device.witness(&statement, &revocations, ask);
-            let firmware_version = witness.as_ref().ok().map(|witness| witness.claims.firmware_version);
-            let bundle = witness
-                .and_then(|witness| prover.prove("an attestation", round, || device.attest(&statement, &witness)));
-            Outcome::Attested { round, firmware_version, bundle }
+            let witness = current.check(round).and_then(|()| device.witness(&statement, &revocations, ask));
+            prover.run(move || Outcome::Attested {
+                round,
+                firmware_version: witness.as_ref().ok().map(|witness| witness.claims.firmware_version),
+                bundle: witness
+                    .and_then(|witness| current.prove("an attestation", round, || device.attest(&statement, &witness))),
+            })
         });
+        self.running.spawn(async { attested.await.await });
     }
 
     pub fn merge(&mut self, job: JobId, left: Handle, right: Handle) {
-        let prover = self.prover.clone();
-        self.running.spawn_blocking(move || {
-            let merge = || {
-                let (left, right) = (left.verified()?, right.verified()?);
-                prover.prove("a merge", left.round(), || left.merge(right))
-            };
-            Outcome::Merged { job, bundle: merge() }
-        });
+        let current = self.current_round.clone();
+        let merge = move || {
+            let (left, right) = (left.verified()?, right.verified()?);
+            current.prove("a merge", left.round(), || left.merge(right))
+        };
+        self.running.spawn(self.prover.run(move || Outcome::Merged { job, bundle: merge() }));
     }
 
     pub fn verify(&mut self, job: JobId, bundle: Handle, statement: Arc<Statement>) {
-        let verifier = self.verifier.clone();
-        self.running.spawn(async move {
-            let _turn = verifier.acquire().await;
-            Outcome::Verified { job, result: tokio::task::block_in_place(|| bundle.verify(&statement)) }
-        });
+        self.running.spawn(self.verifier.run(move || Outcome::Verified { job, result: bundle.verify(&statement) }));
     }
 
     /// Waits for the next job to end. An error means that one panicked.
@@ -109,5 +91,53 @@ impl Jobs {
             Some(outcome) => outcome,
             None => std::future::pending().await,
         }
+    }
+}
+
+#[derive(Clone, Default)]
+struct CurrentRound(Arc<AtomicU64>);
+
+impl CurrentRound {
+    fn check(&self, round: u64) -> Result<()> {
+        if round < self.0.load(Ordering::Relaxed) {
+            return Err(Error::usage(format!("round {round} is over")));
+        }
+        Ok(())
+    }
+
+    fn prove(&self, what: &str, round: u64, prove: impl FnOnce() -> Result<Bundle>) -> Result<Bundle> {
+        self.check(round)?;
+        let started = Instant::now();
+        let bundle = prove()?;
+        tracing::info!(round, devices = bundle.devices(), "proved {what} in {:.2?}", started.elapsed());
+        Ok(bundle)
+    }
+}
+
+/// One thread for one kind of work. The allocator keeps freed memory for the thread that used it, so on a pool's
+/// threads the daemon would grow until each of them had made a proof.
+#[derive(Clone)]
+struct Worker(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+
+impl Worker {
+    fn start() -> Self {
+        let (queue, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        std::thread::spawn(move || jobs.into_iter().for_each(|job| job()));
+        Self(queue)
+    }
+
+    /// Queues the work at once. It is skipped if nobody waits for it by its turn.
+    fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = T> + use<T, F> {
+        let (answer, outcome) = oneshot::channel();
+        // Either send fails only if the other side has gone, and a thread that has gone shows below.
+        let _ = self.0.send(Box::new(move || {
+            if !answer.is_closed() {
+                let _ = answer.send(work());
+            }
+        }));
+        async { outcome.await.expect("a job panicked") }
     }
 }
