@@ -1,5 +1,3 @@
-use std::fs;
-
 use shoal_node::config::Strategy;
 use shoal_node::local::{Daemon, LocalSwarm};
 use shoal_proto::verifier::v1::{Attestation, Verdict};
@@ -90,19 +88,4 @@ async fn a_late_joiner_fetches_the_round_and_gossip_gives_everyone_the_bundle() 
     for device in &mut swarm.devices {
         counts(&mut device.node, 3).await;
     }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_corrupt_store_costs_a_proof_and_nothing_else() {
-    let running = &mut start(2, |_| ()).await;
-    let swarm = &mut running.swarm;
-    swarm.start_board(&[0]).unwrap();
-    settled(swarm).await;
-    let node = &mut swarm.devices[1].node;
-    node.process.kill();
-    fs::write(node.folder.join("state/sled-1/conf"), [0x55; 200]).unwrap();
-    node.restart().unwrap();
-    attested(node).await;
-    assert!(node.process.log().contains("setting the store aside"));
-    assert_eq!(settled(swarm).await.devices, 2);
 }

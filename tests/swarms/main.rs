@@ -1,12 +1,22 @@
 //! Swarms of real processes with real proofs, one at a time.
 
 mod admission;
+mod clocks;
 #[path = "../common/mod.rs"]
 mod common;
+mod configs;
+mod damage;
 mod demo;
 mod faults;
+mod full_disk;
 mod hosts;
+mod kills;
+mod privacy;
+mod rounds;
 mod service;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use shoal_node::local::{LocalSwarm, Plan};
 use shoal_proto::verifier::v1::{Appraisal, Verdict};
@@ -31,6 +41,13 @@ async fn start(devices: usize, adjust: impl FnOnce(&mut Plan)) -> Running {
     let mut swarm = LocalSwarm::start(plan).await.unwrap();
     swarm.wait_until_ready().await.unwrap();
     Running { swarm, folder, _turn: turn }
+}
+
+/// Starts every process of the plan with these shell assignments in its environment. `$1` is its subcommand.
+fn set_environment(plan: &mut Plan, assignments: &str) {
+    plan.program = plan.folder.join("shoal");
+    fs::write(&plan.program, format!("#!/bin/sh\n{assignments} exec '{SHOAL}' \"$@\"\n")).unwrap();
+    fs::set_permissions(&plan.program, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 /// The verifier's settled and valid result, once every device has attested or failed to.

@@ -36,6 +36,10 @@ pub struct Plan {
     /// Devices whose firmware file is changed after enrolment.
     pub tampered: Vec<usize>,
     pub quic: bool,
+    /// How far ahead the board has challenges. The default is that of `shoal fleet board`.
+    pub window: Option<Duration>,
+    /// Has the last word on each daemon's config.
+    pub configure: fn(&mut Config),
 }
 
 impl Plan {
@@ -52,6 +56,8 @@ impl Plan {
             light: Vec::new(),
             tampered: Vec::new(),
             quic: false,
+            window: None,
+            configure: |_| (),
         }
     }
 
@@ -60,6 +66,7 @@ impl Plan {
         config.network.listen = vec![if self.quic { any_port.over_quic() } else { any_port }];
         config.network.peers = peers;
         config.swarm.strategy = self.strategy;
+        (self.configure)(&mut config);
         config
     }
 }
@@ -109,18 +116,23 @@ impl LocalSwarm {
 
     /// Enrols the next device, and starts its component and its node, which dials the earlier devices next to it.
     pub fn add_device(&mut self) -> Result<()> {
+        self.add_device_as(format!("device-{}", self.devices.len()), 1, 1)
+    }
+
+    /// The same for a device of any name and make. Its folder is named by its number all the same.
+    pub fn add_device_as(&mut self, name: String, manufacturer: u32, firmware_version: u32) -> Result<()> {
         let (plan, index) = (&self.plan, self.devices.len());
-        let name = format!("device-{index}");
-        let (image, firmware) = (plan.folder.join("firmware.bin"), plan.folder.join(format!("{name}-firmware.bin")));
+        let [image, firmware, folder] =
+            ["firmware.bin", &format!("device-{index}-firmware.bin"), &format!("device-{index}")]
+                .map(|file| plan.folder.join(file));
         let earlier = plan.edges.iter().filter(|&&(a, b)| a != b && a.max(b) == index).map(|&(a, b)| a.min(b));
         let peers = earlier.map(|neighbour| self.devices[neighbour].node.addresses.listen[0].clone()).collect();
         let mut config = plan.config(Kind::Node, peers);
         config.device.get_or_insert_default().light = plan.light.contains(&index);
-        let folder = plan.folder.join(&name);
         let enrolment = Enrolment {
             name,
-            manufacturer: 1,
-            firmware_version: 1,
+            manufacturer,
+            firmware_version,
             image: vec![image.clone()],
             device_paths: vec![firmware.clone()],
             rounds: None,
@@ -148,7 +160,7 @@ impl LocalSwarm {
         let daemons = beside.iter().map(|&index| &self.devices[index].node).chain([&self.verifier]);
         let config = self.plan.config(Kind::Board, daemons.map(|daemon| daemon.addresses.listen[0].clone()).collect());
         let folder = self.plan.folder.join("board");
-        self.fleet.write_board(&folder, &self.fleet.publication(None)?, &config.to_file(Kind::Board)?)?;
+        self.fleet.write_board(&folder, &self.fleet.publication(self.plan.window)?, &config.to_file(Kind::Board)?)?;
         self.board = Some(Daemon::start(&self.plan.program, Kind::Board, &folder)?);
         Ok(())
     }

@@ -33,6 +33,13 @@ impl Process {
         Ok(Self { child, log: log.to_owned() })
     }
 
+    /// Starts the daemon whose config is in `folder`, and does not wait for it.
+    pub fn daemon(program: &Path, kind: Kind, folder: &Path) -> Result<Self> {
+        let mut command = Command::new(program);
+        command.arg(kind.command()).arg("--config").arg(folder.join(kind.config_file()));
+        Self::spawn(command, &folder.join(format!("{}.log", kind.command())))
+    }
+
     /// Starts the software component of this config on `socket`, and waits until it listens.
     pub fn component(program: &Path, config: &Path, socket: &Path, log: &Path) -> Result<Self> {
         let mut command = Command::new(program);
@@ -54,7 +61,7 @@ impl Process {
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap_or_default()
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
     /// Fails, with the end of its log, if the process has ended.
@@ -104,13 +111,10 @@ pub struct Daemon {
 impl Daemon {
     /// Starts the daemon whose config is in `folder`, and waits until it listens.
     pub fn start(program: &Path, kind: Kind, folder: &Path) -> Result<Self> {
-        let path = folder.join(kind.config_file());
-        let config = Config::read(&path)?;
+        let config = Config::read(&folder.join(kind.config_file()))?;
         // A killed daemon leaves its addresses behind.
         fs::remove_file(Addresses::path(&config)).ok();
-        let mut command = Command::new(program);
-        command.arg(kind.command()).arg("--config").arg(&path);
-        let mut process = Process::spawn(command, &folder.join(format!("{}.log", kind.command())))?;
+        let mut process = Process::daemon(program, kind, folder)?;
         let addresses = process.wait_until(|| Addresses::read(&config).ok());
         let addresses = addresses.with_context(|| format!("the {} in {} failed", kind.command(), folder.display()))?;
         Ok(Self { process, addresses, folder: folder.to_owned(), program: program.to_owned(), kind, client: None })
