@@ -1,6 +1,7 @@
 //! Ties a config's keys to their lines, for errors.
 
 use shoal_attest::Error;
+use shoal_attest::text::printable;
 use toml::de::{DeTable, DeValue};
 
 /// A key or a value can be as long as the file.
@@ -31,7 +32,8 @@ impl<'a> Lines<'a> {
     fn error(&self, offset: Option<usize>, key: &str, reason: &str) -> Error {
         let line = offset.map(|offset| 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count());
         let line = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-        Error::malformed(format!("{line}`{}`: {}", shown(key), shown(reason)))
+        let [key, reason] = [key, reason].map(printable);
+        Error::malformed(format!("{line}`{key:.MAX_SHOWN_CHARACTERS$}`: {reason:.MAX_SHOWN_CHARACTERS$}"))
     }
 }
 
@@ -56,12 +58,4 @@ fn offset_of(table: &DeTable, dotted: &str) -> Option<usize> {
         };
         inner.or(Some(key.span().start))
     })
-}
-
-/// The user's text, on one line and with nothing that a terminal would obey.
-fn shown(text: &str) -> String {
-    let escape = |character: char| {
-        if character.is_control() { character.escape_debug().collect() } else { String::from(character) }
-    };
-    text.chars().take(MAX_SHOWN_CHARACTERS).map(escape).collect()
 }
