@@ -19,6 +19,8 @@ struct World {
     opened: Vec<u8>,
 }
 
+type Use = Box<dyn Fn(&World, &[u8]) -> Result<(), Error>>;
+
 pub fn parsers(workshop: &Rc<Workshop>) -> Vec<Parser> {
     let issuer_keys = workshop.keep("issuer.json", || Keyring::new_issuer().to_json().to_string());
     let member_keys = workshop.keep("member.json", || Keyring::new_participant().to_json().to_string());
@@ -45,16 +47,15 @@ pub fn parsers(workshop: &Rc<Workshop>) -> Vec<Parser> {
         (PublicKey::from_json(public_key.as_bytes()).unwrap(), SealKey::from_json(&opened).unwrap());
     let (passport_key, parents) = (SealKey::from_json(&passport).unwrap(), Identities(vec![creator]));
     let world = Rc::new(World { issuer, issuers, member, document, opened });
-    let exact =
-        |name, intact: &[u8], fields: &'static [&str], using: Box<dyn Fn(&World, &[u8]) -> Result<(), Error>>| {
-            let (world, expected) = (world.clone(), meaning(intact, fields).expect("the seed has each field once"));
-            Parser::new(name, [intact], move |file| {
-                if_accepted(using(&world, file), |()| {
-                    // Shoal reads some JSON that serde_json's values cannot hold, such as 1e999.
-                    assert!(meaning(file, fields).is_none_or(|found| found == expected));
-                })
+    let exact = |name, intact: &[u8], fields: &'static [&str], using: Use| {
+        let (world, expected) = (world.clone(), meaning(intact, fields).expect("the seed has each field once"));
+        Parser::new(name, [intact], move |file| {
+            if_accepted(using(&world, file), |()| {
+                // Shoal reads some JSON that serde_json's values cannot hold, such as 1e999.
+                assert!(meaning(file, fields).is_none_or(|found| found == expected));
             })
-        };
+        })
+    };
     vec![
         Parser::new("document", [DOCUMENT, b"[1.5, \"x\"]", b"\"text\""], documents),
         exact(
