@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use shoal_attest::Result;
+use shoal_attest::text::printable;
 use shoal_epid::HashAlgorithm;
 use shoal_proto::verifier::v1::finding::Details;
 use shoal_proto::verifier::v1::item::Evidence;
@@ -310,15 +311,7 @@ pub fn finding_report(finding: &Finding) -> Report {
     with_lines(report, &lines).with(json!({ "reason": finding.reason })).with(members)
 }
 
-pub fn with_lines(report: Report, lines: &[String]) -> Report {
-    report.and_line(lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"))
-}
-
 /// A submitter names the folders and a server words the reasons. Neither may add a line, or steer the terminal.
-fn printable(text: &str) -> String {
-    let mut printable = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() { printable.extend(letter.escape_default()) } else { printable.push(letter) }
-    }
-    printable
+pub fn with_lines(report: Report, lines: &[String]) -> Report {
+    lines.iter().map(|line| printable(line)).fold(report, Report::and_line)
 }
