@@ -7,7 +7,6 @@ use shoal_attest::bundle::{Bundle, UnverifiedBundle};
 
 use crate::Desk;
 use crate::common::swarm_turn;
-use crate::toolchain::from_npm;
 
 #[tokio::test]
 async fn the_demo_counts_every_device() {
@@ -33,7 +32,8 @@ fn exported_attestations_hold_for_snarkjs_and_in_both_formats() {
         ("two/proof-2.json", "two/public-2.json", true),
         ("two/proof-1.json", "two/public-2.json", false),
     ];
-    let (key, snarkjs) = ("one/verification_key.json", from_npm("tests/peers/node_modules/.bin/snarkjs"));
+    let (key, snarkjs) =
+        ("one/verification_key.json", shoal_test_material::outside("tests/peers/node_modules/.bin/snarkjs"));
     for (proof, public, holds) in cases {
         let answer = desk.shoal(&format!("verify groth16 --key {key} --proof {proof} --public {public}"));
         assert_eq!(answer.json["verdict"], if holds { "valid" } else { "invalid" });

@@ -15,7 +15,7 @@ use shoal_noir::{Noir, Toolchain};
 
 use crate::Desk;
 use crate::common::{SHOAL, swarm_turn};
-use crate::toolchain::{NOIR_DIR, SOURCES, Sources, from_npm};
+use crate::toolchain::{NOIR_DIR, SOURCES, Sources};
 
 /// A desk with the files `bb` and `points`, and no toolchain yet.
 fn desk_with_sources() -> Option<Desk> {
@@ -27,7 +27,7 @@ fn desk_with_sources() -> Option<Desk> {
 
 #[test]
 fn the_compiled_circuits_match_their_source() {
-    let Some(_) = from_npm("circuits/noir/node_modules/@noir-lang/noir_wasm") else { return };
+    let Some(_) = shoal_test_material::outside("circuits/noir/node_modules/@noir-lang/noir_wasm") else { return };
     let (source, desk) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("circuits/noir"), Desk::new());
     let output = Command::new("node").arg(source.join("compile.js")).arg(desk.folder.path()).output().unwrap();
     assert!(output.status.success(), "{output:?}");

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::common::{SHOAL, available, shared};
+use shoal_test_material::outside;
+
+use crate::common::{SHOAL, shared};
 
 pub struct Sources {
     pub bb: PathBuf,
@@ -13,7 +15,7 @@ pub struct Sources {
 
 pub static SOURCES: LazyLock<Option<Sources>> = LazyLock::new(|| {
     let (platform, _) = shoal_noir::pinned_build().unwrap();
-    let bb = from_npm(&format!("circuits/noir/node_modules/@aztec/bb.js/build/{platform}/bb"))?;
+    let bb = outside(&format!("circuits/noir/node_modules/@aztec/bb.js/build/{platform}/bb"))?;
     Some(Sources { bb, points: shared("crs/bn254_g1.dat")? })
 });
 
@@ -27,9 +29,3 @@ pub static NOIR_DIR: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     assert!(output.status.success(), "{output:?}");
     Some(folder)
 });
-
-/// A file that `npm ci` installs, by its path in the repository.
-pub fn from_npm(path: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
-    available(&path.display().to_string(), path.exists()).then_some(path)
-}

@@ -79,17 +79,7 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
     }
 }
 
-/// Something that a test needs from outside the repository. Where it is absent the test is skipped, but not in CI.
-pub fn available(what: &str, is_present: bool) -> bool {
-    assert!(is_present || std::env::var("CI").as_deref() != Ok("true"), "CI needs {what}");
-    if !is_present {
-        eprintln!("skipped: this test needs {what}");
-    }
-    is_present
-}
-
 /// A path in the folder of test vectors beside the repository.
 pub fn shared(path: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
-    available(&path.display().to_string(), path.exists()).then_some(path)
+    shoal_test_material::outside(&format!("../shared/{path}"))
 }

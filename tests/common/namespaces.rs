@@ -5,7 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Answer, SHOAL, answer_of, available};
+use shoal_test_material::available;
+
+use super::{Answer, SHOAL, answer_of};
 
 /// Hosts 0, 1, ... on one bridge, which has a namespace of its own.
 pub struct Hosts {

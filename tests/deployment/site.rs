@@ -8,8 +8,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command, Output};
 
+use shoal_test_material::available;
+
+use crate::common::SHOAL;
 use crate::common::namespaces::Hosts;
-use crate::common::{SHOAL, available};
 
 /// The host on which the operator types.
 const DESK: &str = "desk";

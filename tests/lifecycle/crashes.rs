@@ -10,8 +10,9 @@ use std::{io, thread};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
+use shoal_test_material::available;
 
-use crate::common::{Answer, SHOAL, answer_of, available};
+use crate::common::{Answer, SHOAL, answer_of};
 use crate::site::{Site, each};
 
 const SEED: u64 = 5;

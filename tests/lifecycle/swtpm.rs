@@ -7,8 +7,9 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use shoal_attest::component::Server;
+use shoal_test_material::available;
 
-use crate::common::{available, eventually};
+use crate::common::eventually;
 use crate::site::Site;
 
 pub const PASSWORD_SESSION: u32 = 0x4000_0009;

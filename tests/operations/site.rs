@@ -14,9 +14,10 @@ use shoal_attest::{Schedule, format};
 use shoal_node::config::{Addresses, Config, Kind};
 use shoal_node::local::{Daemon, Process};
 use shoal_proto::store::v1::{Bundle, RoundResult};
+use shoal_test_material::available;
 use tonic::transport::Endpoint;
 
-use crate::common::{SHOAL, available, eventually};
+use crate::common::{SHOAL, eventually};
 use crate::desk::Desk;
 
 pub const PAGE: &str = "http.listen = '127.0.0.1:0'\n";

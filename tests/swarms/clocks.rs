@@ -2,13 +2,15 @@
 
 use std::env::consts::ARCH;
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 
 use shoal_attest::files::{self, Access};
 use shoal_node::local::LocalSwarm;
 use shoal_proto::verifier::v1::Verdict;
+use shoal_test_material::available;
 
-use crate::common::{available, eventually};
+use crate::common::eventually;
 use crate::rounds::{all_counted, board, logs, short_rounds};
 use crate::{set_environment, start};
 
@@ -39,6 +41,13 @@ async fn valid_in_a_new_round(swarm: &mut LocalSwarm) {
 
 async fn verdict(swarm: &mut LocalSwarm) -> Verdict {
     swarm.verifier.latest(0).await.unwrap().unwrap().appraisal.unwrap().verdict()
+}
+
+async fn reports_a_miss(swarm: &LocalSwarm, rounds: Range<u64>) {
+    let round_of = |line: &str| line.split_once(" has brought no result")?.0.rsplit(' ').next()?.parse().ok();
+    let reported =
+        async || swarm.verifier.process.log().lines().filter_map(round_of).find(|round| rounds.contains(round));
+    eventually("the verifier reports a missed round", reported).await;
 }
 
 /// The board's round, once the true time is two rounds further on.
@@ -93,9 +102,15 @@ async fn no_jump_of_a_clock_releases_a_round_early_or_does_lasting_harm() {
     // A verifier with a wrong clock calls nothing valid.
     set_clock(folder, "verifier", HOUR);
     assert_eq!(verdict(swarm).await, Verdict::Stale);
+    let distant = swarm.fleet.current_round().unwrap() + 100;
+    reports_a_miss(swarm, distant..u64::MAX).await;
     set_clock(folder, "verifier", -HOUR);
     assert_eq!(verdict(swarm).await, Verdict::Invalid);
     logs(&swarm.verifier, "refusing a round that has not begun").await;
     set_clock(folder, "verifier", 0);
     valid_in_a_new_round(swarm).await;
+
+    // Its alerts follow the clock back.
+    swarm.devices[0].node.process.kill();
+    reports_a_miss(swarm, swarm.fleet.current_round().unwrap() + 1..distant).await;
 }

@@ -9,8 +9,9 @@ use std::process::{Child, Command, Stdio};
 use shoal_attest::files;
 use shoal_node::config::{Addresses, Config, Kind};
 use shoal_node::local::{Daemon, LocalSwarm, Process};
+use shoal_test_material::available;
 
-use crate::common::{available, eventually};
+use crate::common::eventually;
 use crate::rounds::{all_counted, board, keys, logs, result_with, short_rounds};
 use crate::start;
 
@@ -146,7 +147,7 @@ async fn daemons_outlast_a_full_disk_and_recover_when_there_is_room() {
     swarm.board = None;
     let node = &mut swarm.devices[0].node;
     eventually("the node resumes a round with its proof", async || {
-        node.folder.join("state/bundles/own.bundle").exists().then_some(())?;
+        node.folder.join("state/round-bundles/own.bundle").exists().then_some(())?;
         let (last_round, known) = (node.status().await.unwrap().round, node.process.log().len());
         node.restart().unwrap();
         let log = node.process.log();

@@ -38,15 +38,12 @@ pub struct TestSetup {
     cache: PathBuf,
 }
 
-/// A build of `bb` from `npm ci`. Where it is absent the test is skipped, but not in CI.
+/// A build of `bb` from `npm ci`.
 pub fn installed(package: &str) -> Option<PathBuf> {
-    let build = format!("node_modules/{package}/build/{}/bb", pinned_build().unwrap().0);
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(build);
-    if !path.exists() {
-        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "CI needs {}", path.display());
-        eprintln!("skipped: this test needs {}", path.display());
-    }
-    path.exists().then_some(path)
+    shoal_test_material::outside(&format!(
+        "circuits/noir/node_modules/{package}/build/{}/bb",
+        pinned_build().unwrap().0
+    ))
 }
 
 impl TestSetup {

@@ -1,7 +1,7 @@
 //! Files that Intel's SDK wrote, with its answers.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -10,13 +10,7 @@ use shoal_epid::*;
 use crate::fixture::{MESSAGE, verify};
 
 fn vectors() -> Option<PathBuf> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/vectors/epid");
-    if !folder.is_dir() {
-        assert!(!std::env::var("CI").is_ok_and(|ci| ci == "true"), "{} is missing", folder.display());
-        eprintln!("skipped: {} is missing", folder.display());
-        return None;
-    }
-    Some(folder)
+    shoal_test_material::outside("../shared/vectors/epid")
 }
 
 fn samples() -> Option<impl Fn(&str) -> Vec<u8>> {

@@ -1,8 +1,5 @@
 //! Keys whose trapdoor is known, so that a test can make a proof of any statement or a key with any flaw.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
-
 use ark_ec::short_weierstrass::{Affine, SWCurveConfig};
 use ark_ec::{AffineRepr, CurveGroup};
 use ark_ff::PrimeField;
@@ -103,15 +100,4 @@ pub fn assert_malformed<T: std::fmt::Debug>(result: Result<T, Error>, expected: 
 pub fn assert_invalid(verdict: Verdict, expected: &str) {
     let is_match = matches!(&verdict, Err(Error::Invalid(reason)) if reason.contains(expected));
     assert!(is_match, "expected invalid with {expected:?}, got {verdict:?}");
-}
-
-/// A path from the repository's root to something that is not committed. Only CI insists on it.
-pub fn optional(path: &str) -> Option<PathBuf> {
-    let full = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path);
-    if !full.exists() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "{path} is missing");
-        // The test harness would swallow `eprintln!`.
-        let _ = writeln!(std::io::stderr(), "skipped: {path} is missing");
-    }
-    full.exists().then_some(full)
 }

@@ -8,7 +8,7 @@ use ark_bn254::Bn254;
 use ark_ff::{BigInteger, Field, PrimeField};
 use shoal_groth16::{Engine, Format, VerifyingKey};
 
-use crate::fixture::{Files, Setup, assert_invalid, assert_malformed, optional};
+use crate::fixture::{Files, Setup, assert_invalid, assert_malformed};
 
 /// iden3's container, which circuits and witnesses share: numbered sections, the first starting with the field.
 fn container<Scalar: PrimeField>(magic: &[u8], version: u32, mut sections: Vec<Vec<u8>>) -> Vec<u8> {
@@ -36,7 +36,7 @@ fn witness<Scalar: PrimeField>(wires: [Scalar; 4]) -> Vec<u8> {
 }
 
 fn agrees_with_snarkjs<E: Engine>(curve: &str) {
-    let Some(program) = optional("tests/peers/node_modules/.bin/snarkjs") else { return };
+    let Some(program) = shoal_test_material::outside("tests/peers/node_modules/.bin/snarkjs") else { return };
     let folder = tempfile::tempdir().unwrap();
     let read = |name: &str| fs::read(folder.path().join(name)).unwrap();
     let write = |name: &str, bytes: Vec<u8>| fs::write(folder.path().join(name), bytes).unwrap();

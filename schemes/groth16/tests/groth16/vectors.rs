@@ -5,11 +5,11 @@ use std::fs;
 use serde_json::Value;
 use shoal_groth16::{Error, VerifyingKey};
 
-use crate::fixture::{Files, optional};
+use crate::fixture::Files;
 
 #[test]
 fn every_case_gets_its_tools_answer() {
-    let Some(folder) = optional("../shared/vectors/groth16") else { return };
+    let Some(folder) = shoal_test_material::outside("../shared/vectors/groth16") else { return };
     let cases = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let cases: Vec<_> = cases.filter(|path| path.is_dir()).collect();
     assert!(!cases.is_empty());

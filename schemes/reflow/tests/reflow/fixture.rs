@@ -1,8 +1,6 @@
 //! Two issuers and three participants, and the files that they make.
 
 use std::fmt::Debug;
-use std::io::Write;
-use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -138,13 +136,4 @@ pub fn assert_invalid<T: Debug>(result: Result<T, Error>, expected: &str) {
 fn assert_reason<T: Debug>(result: Result<T, Error>, expected: &str) {
     let reason = result.unwrap_err().to_string();
     assert!(reason.contains(expected), "{reason:?} does not say {expected:?}");
-}
-
-/// Finds test material that the repository does not hold. Without it a test is skipped, except in CI.
-pub fn outside(relative_to_root: &str) -> Option<PathBuf> {
-    let found = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).join(relative_to_root).canonicalize();
-    let is_ci = std::env::var_os("CI").is_some_and(|value| value == "true");
-    assert!(found.is_ok() || !is_ci, "{relative_to_root} is missing");
-    // Written directly, so that a passing test still shows it.
-    found.map_err(|_| writeln!(std::io::stderr(), "skipped: {relative_to_root} is missing")).ok()
 }

@@ -4,11 +4,9 @@ use std::fs;
 
 use shoal_reflow::{Anchors, Error, Evidence, Fact, Issuers, Verdict, verify};
 
-use crate::fixture::outside;
-
 #[test]
 fn every_case_gets_its_answer_and_none_is_valid_unpinned() {
-    let Some(folder) = outside("../shared/vectors/reflow") else { return };
+    let Some(folder) = shoal_test_material::outside("../shared/vectors/reflow") else { return };
     let mut count = 0;
     for entry in fs::read_dir(folder).unwrap() {
         let path = entry.unwrap().path();

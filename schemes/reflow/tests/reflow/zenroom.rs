@@ -21,8 +21,8 @@ struct Zenroom(Child);
 
 impl Zenroom {
     fn start() -> Option<Self> {
-        let driver = outside("tests/peers")?.join("zenroom.js");
-        outside("tests/peers/node_modules/zenroom")?;
+        let driver = shoal_test_material::outside("tests/peers")?.join("zenroom.js");
+        shoal_test_material::outside("tests/peers/node_modules/zenroom")?;
         Some(Self(Command::new("node").arg(driver).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()))
     }
 
