@@ -14,8 +14,10 @@ const BLOCKS_PER_TASK: usize = 8 * TOGETHER;
 pub(crate) fn grind(backend: Backend, transcript: &Transcript, zero_bits: u32) -> Result<F, Error> {
     let (pending, sponge) = (transcript.input_buffer(), transcript.sponge_state());
     let state = std::array::from_fn(|word| Constant::from(*pending.get(word).unwrap_or(&sponge.as_ref()[word])));
+    // The element is public. Counted from zero, it would show how many threads shared the search.
+    let start = rand::random::<u64>() >> 1;
     let found = (0..u32::MAX).into_par_iter().find_map_any(|task| {
-        let first = u64::from(task) * (BLOCKS_PER_TASK * BLOCK) as u64;
+        let first = start + u64::from(task) * (BLOCKS_PER_TASK * BLOCK) as u64;
         let mut blocks = [[0; BLOCK]; BLOCKS_PER_TASK];
         blocks.as_flattened_mut().iter_mut().zip(first..).for_each(|(word, candidate)| *word = candidate);
         dispatch!(backend, replace_by_challenges(&state, pending.len(), &mut blocks));
@@ -46,5 +48,17 @@ fn replace_by_challenges<A: Arithmetic>(
                 arithmetic.store(words[SPONGE_RATE - 1], block, part);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_search_starts_somewhere_else() {
+        let [first, second] =
+            [(); 2].map(|()| grind(Backend::selected().unwrap(), &Transcript::new(), 4).unwrap().0 >> 40);
+        assert!(first != second);
     }
 }
