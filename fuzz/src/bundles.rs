@@ -97,10 +97,11 @@ fn noir_parts(workshop: &Workshop) -> Parser {
     let key = [Noir::set_up(toolchain()).unwrap().fleet_verifying_key(), vec![0; 115 * 32]].concat();
     let noir = Noir::open(toolchain(), &key).unwrap();
     // The generator (1, 2) in two limbs for each coordinate, begun afresh where each run of a proof's points begins.
-    let limbs = [317, 133, 8].into_iter().flat_map(|length| [1, 0, 2, 0].into_iter().cycle().take(length));
+    let limbs = [317, 133, 10].into_iter().flat_map(|length| [1, 0, 2, 0].into_iter().cycle().take(length));
     let proof = limbs.flat_map(|limb: u8| [0; 31].into_iter().chain([limb])).collect();
     let part = Part { proof, tags: vec![[1; 32], [2; 32]] };
-    Parser::new("Noir part", [idle_edit(&part)], move |edits| {
+    // An idle edit of the last commitment, which ends 16 words before the end. Tags are read only after `bb` has run.
+    Parser::new("Noir part", [[&[0, 0, 16][..], &[0; 8]].concat()], move |edits| {
         matches!(noir.verify(&[0; 32], &edited(&part, edits)).unwrap_err(), Error::Usage(_))
     })
 }

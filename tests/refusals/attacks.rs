@@ -9,7 +9,7 @@ use shoal_attest::revocation::Gap;
 use shoal_attest::round::Round;
 use shoal_attest::statement::{ContextOpening, Statement};
 use shoal_attest::witness::Witness;
-use shoal_attest::{Secret, Tag, format};
+use shoal_attest::{Error, Secret, Tag, format};
 use shoal_proto::store::v1 as proto;
 use shoal_verifier::Verdict;
 use shoal_verifier::appraisal::{Demands, appraise};
@@ -24,6 +24,11 @@ pub fn the_dishonest_prover_makes_a_valid_proof_of_an_honest_witness(world: &Wor
 
 pub fn a_wrong_response(world: &World) {
     world.assert_refused(1, &Witness { response: Secret::random(), ..world.witness("a", 1) });
+}
+
+pub fn a_device_keeps_its_own_faulty_proof_to_itself(world: &World) {
+    let witness = Witness { response: Secret::random(), ..world.witness("a", 1) };
+    assert!(matches!(world.attest_dishonestly(1, &witness), Err(Error::Prover(_))));
 }
 
 pub fn a_forged_signature(world: &World) {

@@ -26,6 +26,7 @@ macro_rules! suite {
                 the_dishonest_prover_makes_a_valid_proof_of_an_honest_witness
                 a_leaf_of_a_later_branch_opens
                 a_wrong_response
+                a_device_keeps_its_own_faulty_proof_to_itself
                 a_forged_signature
                 claims_that_the_manufacturer_did_not_sign
                 a_credential_of_another_fleet

@@ -13,7 +13,7 @@ use shoal_attest::bundle::{Bundle, UnverifiedBundle};
 use shoal_attest::component::Component;
 use shoal_attest::component::software::{CONFIG_FILE, SoftwareComponent};
 use shoal_attest::credential::{Credential, response_tree};
-use shoal_attest::folder::{ConfigFile, DeviceFolder, Enrolment, FleetFolder};
+use shoal_attest::folder::{DeviceFolder, Enrolment, FleetFolder};
 use shoal_attest::revocation::GapTree;
 use shoal_attest::round::{Challenge, Release};
 use shoal_attest::statement::Statement;
@@ -48,15 +48,8 @@ impl World {
         folder.create_manufacturer(3).unwrap();
         let devices = [("a", 1, 2), ("b", 1, 2), ("c", 2, 2), ("revoked", 1, 2), ("old", 1, 1), ("unlisted", 3, 2)];
         for (name, manufacturer, firmware_version) in devices {
-            let enrolment = Enrolment {
-                name: name.to_owned(),
-                manufacturer,
-                firmware_version,
-                image: vec![image.clone()],
-                device_paths: Vec::new(),
-                rounds: Some(8),
-                config: ConfigFile { name: "node.toml", text: String::new() },
-            };
+            let enrolment =
+                Enrolment { manufacturer, firmware_version, rounds: Some(8), ..Enrolment::new(name, &image) };
             folder.enroll(&enrolment, &root.path().join(name)).unwrap();
         }
         let revoked = folder.record("revoked").unwrap().device;
@@ -145,6 +138,11 @@ impl World {
     pub fn forge_with_tag(&self, statement: &Arc<Statement>, witness: &Witness, tag: [u8; 32]) -> Result<Bundle> {
         let proof = self.dishonest.backend().attest(statement.context(), witness, &tag).unwrap();
         self.verify(statement, vec![Part { proof, tags: vec![tag] }])
+    }
+
+    /// What a device would send if its prover were faulty.
+    pub fn attest_dishonestly(&self, round: u64, witness: &Witness) -> Result<Bundle> {
+        Bundle::attest(Arc::new(Statement::new(&self.dishonest, self.release(round).round, "")?), witness)
     }
 
     pub fn forge(&self, statement: &Arc<Statement>, witness: &Witness) -> Result<Bundle> {

@@ -1,4 +1,4 @@
-//! The public inputs of a proof. They do not travel with it: a verifier computes them from the round and the tags.
+//! The public inputs of a proof.
 
 use ark_ec::{AffineRepr, CurveGroup};
 use rayon::prelude::*;
@@ -19,18 +19,15 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn new(context: Fr, tags: &[Tag], keys: Fr) -> Result<Self> {
-        let points = tags.par_iter().with_min_len(64).map(|tag| Ok(lift(decode_tag(tag)?).1.into_group()));
-        let aggregated_tag = points.sum::<Result<Projective>>()?.into_affine();
-        if aggregated_tag.is_zero() {
-            return Err(Error::invalid("the list of tags is empty"));
-        }
-        Ok(Self { context, aggregated_tag, count: (tags.len() as u64).into(), keys })
-    }
-
     pub fn public_inputs(&self) -> [Fr; 5] {
         [self.context, self.aggregated_tag.x, self.aggregated_tag.y, self.count, self.keys]
     }
+}
+
+pub fn aggregate(tags: &[Tag]) -> Result<Point> {
+    let points = tags.par_iter().with_min_len(64).map(|tag| Ok(lift(decode_tag(tag)?).1.into_group()));
+    let sum = points.sum::<Result<Projective>>()?.into_affine();
+    if sum.is_zero() { Err(Error::invalid("the list of tags is empty")) } else { Ok(sum) }
 }
 
 /// Stands for the two circuits whose proofs a merge takes.

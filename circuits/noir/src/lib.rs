@@ -22,6 +22,7 @@ use shoal_attest::{Digest, Error, Result, Tag};
 use shoal_bn254::Prover;
 use shoal_bn254::field::{Fr, reduce};
 use shoal_bn254::inputs::Inputs;
+use shoal_bn254::schnorr::Point;
 
 use crate::barretenberg::ProofSystem;
 use crate::circuits::{ATTESTATION, ATTESTATION_KEY, MERGE};
@@ -67,11 +68,15 @@ impl Noir {
 
     /// The key and the public inputs under which a proof covers exactly these tags.
     fn expectation(&self, context: &Digest, tags: &[Tag]) -> Result<(&Key, Claim)> {
-        let (key, keys) = match tags {
-            [_] => (&self.attestation_key, Fr::ZERO),
+        self.claim(context, tags.len(), claim::aggregate(tags)?)
+    }
+
+    fn claim(&self, context: &Digest, count: usize, aggregated_tag: Point) -> Result<(&Key, Claim)> {
+        let (key, keys) = match count {
+            1 => (&self.attestation_key, Fr::ZERO),
             _ => (self.merge_key()?, claim::keys(&self.attestation_key, self.merge_key()?)),
         };
-        Ok((key, Claim::new(reduce(context), tags, keys)?))
+        Ok((key, Claim { context: reduce(context), aggregated_tag, count: (count as u64).into(), keys }))
     }
 
     /// The merge circuit's parameters, in order.
@@ -81,7 +86,7 @@ impl Noir {
         for child in children {
             let (key, Claim { aggregated_tag, count, .. }) = self.expectation(context, &child.tags)?;
             inputs.extend([(child.tags.len() != 1).into(), aggregated_tag.x, aggregated_tag.y, count]);
-            inputs.extend(key.fields().iter().chain(Proof::decode(&child.proof)?.fields()));
+            inputs.extend(key.fields().iter().chain(Proof::unpack(&child.proof)?.0.fields()));
         }
         Ok(inputs)
     }
@@ -120,18 +125,20 @@ impl Backend for Noir {
         let (counter, _) = claim::lift(reduce(tag));
         let inputs = [&claim.public_inputs()[..], &[counter], &Inputs::new(witness)?.flatten()].concat();
         let solved = ATTESTATION.solve(&zeroize::Zeroizing::new(inputs), self.prover)?;
-        Ok(self.system.prove(&ATTESTATION, key, solved)?.encode())
+        Ok(self.system.prove(&ATTESTATION, key, solved)?.pack(claim.aggregated_tag))
     }
 
     fn merge(&self, context: &Digest, left: &Part, right: &Part) -> Result<Vec<u8>> {
         let solved = MERGE.solve(&self.merge_inputs(context, [left, right])?, self.prover)?;
-        Ok(self.system.prove(&MERGE, self.merge_key()?, solved)?.encode())
+        let aggregated_tag = claim::aggregate(&[&left.tags[..], &right.tags].concat())?;
+        Ok(self.system.prove(&MERGE, self.merge_key()?, solved)?.pack(aggregated_tag))
     }
 
     fn verify(&self, context: &Digest, part: &Part) -> Result<()> {
-        let proof = Proof::decode(&part.proof)?;
-        let (key, claim) = self.expectation(context, &part.tags)?;
-        if !self.system.verify(key, &claim.public_inputs(), &proof)? {
+        let (proof, aggregated_tag) = Proof::unpack(&part.proof)?;
+        let (key, claim) = self.claim(context, part.tags.len(), aggregated_tag)?;
+        if !self.system.verify(key, &claim.public_inputs(), &proof)? || claim::aggregate(&part.tags)? != aggregated_tag
+        {
             return Err(Error::invalid("the proof does not hold for this round and these tags"));
         }
         Ok(())

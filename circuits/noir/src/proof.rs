@@ -8,6 +8,7 @@ use ark_ff::Zero;
 use shoal_attest::{Error, Result};
 use shoal_bn254::field::{self, Fr};
 use shoal_bn254::poseidon::barretenberg_hash;
+use shoal_bn254::schnorr::Point;
 
 /// A coordinate is two numbers: its lowest 17 bytes, and the rest.
 const LOW_LIMB_BYTES: usize = 17;
@@ -19,6 +20,7 @@ const COMMITMENTS: [Range<usize>; 3] = [8..48, 317..421, 450..458];
 
 pub type Key = Fields<115>;
 pub type Proof = Fields<458>;
+type Packed = Fields<460>;
 
 /// Field elements of 32 bytes each, big-endian.
 #[derive(Clone, PartialEq, Eq)]
@@ -51,6 +53,18 @@ impl<const COUNT: usize> Fields<COUNT> {
 }
 
 impl Proof {
+    /// A bundle's bytes end in the aggregated tag, so that a verifier checks the proof before it hashes a long list.
+    pub fn pack(&self, aggregated_tag: Point) -> Vec<u8> {
+        Packed::encode(&Fields([self.fields(), &[aggregated_tag.x, aggregated_tag.y]].concat()))
+    }
+
+    /// The point is not checked: it is only compared, and given to `bb` as two numbers.
+    pub fn unpack(bytes: &[u8]) -> Result<(Self, Point)> {
+        let packed = Packed::decode(bytes)?;
+        let (proof, &[x, y]) = packed.0.split_last_chunk().expect("its length is checked");
+        Ok((Self(proof.into()), Point::new_unchecked(x, y)))
+    }
+
     /// No honest proof of the pinned `bb` has a commitment at infinity. It decodes one all the same, and its verifier
     /// within a merge treats that case in other code than its own, so such a proof might pass and then spoil a merge.
     pub fn check_points(&self) -> Result<()> {

@@ -33,9 +33,11 @@ pub fn pinned_build() -> Result<(&'static str, &'static str)> {
     Ok(match (ARCH, OS) {
         ("x86_64", "linux") => ("amd64-linux", "c3a4a1125d99953694ab6a7f09e368db5525c368b372e63c3eb7bda4cc5697d5"),
         ("aarch64", "linux") => ("arm64-linux", "fbe47d7697bf3f0891d844eba58c5d1fcb1c85d5024fe0ad50e1bb132237611f"),
-        ("x86_64", "macos") => ("amd64-macos", "c2d4da29f736cbfc9b899d548cd3a702a1f65fce907c0b369db2d9266e52a851"),
-        ("aarch64", "macos") => ("arm64-macos", "fe63e7fce08bd8368773ab7bc956f3aae618cb3cb05a9b5b8db71a92553511be"),
-        _ => return Err(Error::usage(format!("Barretenberg has no build for {ARCH} {OS}: use another back end"))),
+        _ => {
+            return Err(Error::usage(format!(
+                "Shoal pins no build of Barretenberg for {ARCH} {OS}: use another back end"
+            )));
+        }
     })
 }
 

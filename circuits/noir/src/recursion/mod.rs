@@ -14,7 +14,7 @@ use shoal_attest::backend::{Backend, Part};
 use shoal_attest::bundle::Bundle;
 use shoal_attest::component::Component;
 use shoal_attest::component::software::{CONFIG_FILE, SoftwareComponent};
-use shoal_attest::folder::{ConfigFile, DeviceFolder, Enrolment, FleetFolder};
+use shoal_attest::folder::{DeviceFolder, Enrolment, FleetFolder};
 use shoal_attest::statement::Statement;
 use shoal_attest::witness::Witness;
 use shoal_attest::{Digest, Error, Schedule, Tag};
@@ -51,10 +51,8 @@ static SWARM: LazyLock<Option<Swarm>> = LazyLock::new(|| {
     let release = operator.release(1).unwrap();
     let statement = Arc::new(Statement::new(operator.fleet(), release.round, "").unwrap());
     let witnesses = ["a", "b", "c"].map(|name| {
-        let (folder, config) = (scratch.path().join(name), ConfigFile { name: "node.toml", text: String::new() });
-        let (name, image, device_paths) = (name.to_owned(), vec![image.clone()], Vec::new());
-        let enrolment =
-            Enrolment { name, manufacturer: 1, firmware_version: 1, image, device_paths, rounds: Some(2), config };
+        let folder = scratch.path().join(name);
+        let enrolment = Enrolment { rounds: Some(2), ..Enrolment::new(name, &image) };
         operator.enroll(&enrolment, &folder).unwrap();
         let mut component = SoftwareComponent::open(&folder.join(CONFIG_FILE)).unwrap();
         let ask = |challenge: &_, version| Ok(component.respond(challenge, version).unwrap());
@@ -85,7 +83,8 @@ impl Swarm {
     /// Proves a merge with these inputs, which satisfy every constraint outside the inner verifications.
     fn assert_merge_refused(&self, context: &Digest, inputs: &[Fr], tags: Vec<Tag>) {
         let solved = MERGE.solve(inputs, Prover::Honest).unwrap();
-        let proof = self.setup.prove(&MERGE, self.noir.merge_key().unwrap(), solved).unwrap().encode();
+        let proof = self.setup.prove(&MERGE, self.noir.merge_key().unwrap(), solved).unwrap();
+        let proof = proof.pack(claim::aggregate(&tags).unwrap());
         assert_refused(&self.noir, context, &Part { proof, tags });
     }
 }
@@ -125,7 +124,7 @@ fn a_merge_refuses_an_inner_proof_of_another_circuit() {
     let solved = circuit.solve(&swarm.attestation_inputs(&claim, Fr::ZERO), Prover::Honest).unwrap();
     let proof = swarm.setup.prove(&circuit, &key, solved).unwrap();
     assert!(swarm.setup.verify(&key, &claim.public_inputs(), &proof).unwrap());
-    let invented = Part { proof: proof.encode(), tags: vec![INVENTED_TAG] };
+    let invented = Part { proof: proof.pack(claim.aggregated_tag), tags: vec![INVENTED_TAG] };
     assert_refused(noir, &swarm.context, &invented);
 
     // The proof holds under the key beside it. Only that key's hash is not an allowed one.
@@ -172,7 +171,17 @@ fn another_point_for_a_tag_can_be_proved_but_counts_for_nothing() {
     let inputs = swarm.attestation_inputs(&negated, claim::lift(reduce(&tags[0])).0);
     let proof = swarm.setup.prove(&ATTESTATION, key, ATTESTATION.solve(&inputs, Prover::Honest).unwrap()).unwrap();
     assert!(swarm.setup.verify(key, &negated.public_inputs(), &proof).unwrap());
-    assert_refused(&swarm.noir, &swarm.context, &Part { proof: proof.encode(), tags });
+    for claimed in [claim.aggregated_tag, negated.aggregated_tag] {
+        assert_refused(&swarm.noir, &swarm.context, &Part { proof: proof.pack(claimed), tags: tags.clone() });
+    }
+}
+
+#[test]
+fn a_false_list_is_refused_before_its_tags_are_hashed() {
+    let Some(swarm) = &*SWARM else { return };
+    // Hashing would stop at these with another error, since they are not reduced.
+    let tags = vec![[0xff; 32]; 1000];
+    assert_refused(&swarm.noir, &swarm.context, &Part { tags, ..swarm.part(0).clone() });
 }
 
 #[test]
@@ -196,7 +205,7 @@ fn the_product_accepts_neither_the_test_setup_nor_its_proofs() {
         // The older build pads its proofs with infinity, so they are refused before the pinned `bb` is asked.
         assert!(product.verify(&swarm.context, part).unwrap_err().to_string().contains("at infinity"));
         let (key, claim) = product.expectation(&swarm.context, &part.tags).unwrap();
-        let request = Request::verify(key, &claim.public_inputs(), &Proof::decode(&part.proof).unwrap());
+        let request = Request::verify(key, &claim.public_inputs(), &Proof::unpack(&part.proof).unwrap().0);
         let place_points = |place: &Path| symlink(swarm.setup.points_path(), place);
         let reply = barretenberg::call(Command::new(&program), place_points, vec![request], PATIENCE).unwrap();
         assert!(!reply.verdict().unwrap());
