@@ -46,10 +46,13 @@ pub fn domain_and_coset() -> [MixedRadixEvaluationDomain<Fr>; 2] {
 /// Makes the pinned key and the proving key's file. Whoever kept the five secrets could forge proofs, so they and the
 /// numbers made from them are wiped.
 pub fn set_up() -> (PinnedKey, Vec<u8>) {
+    set_up_from([(); 5].map(|()| random()))
+}
+
+fn set_up_from([secret_point, alpha, beta, gamma, delta]: [Zeroizing<Fr>; 5]) -> (PinnedKey, Vec<u8>) {
     let mut matrices = Matrices::default();
     circuit::build(&mut matrices, Fr::ZERO, Fr::ZERO, &Inputs::default());
     assert!(matrices.rows.len() <= ROWS, "the circuit has outgrown its rows");
-    let [secret_point, alpha, beta, gamma, delta] = [(); 5].map(|()| random::<Fr>());
     let [domain, coset] = domain_and_coset();
 
     // Each variable's three polynomials at the secret point.
@@ -92,8 +95,9 @@ impl PinnedKey {
         bytes
     }
 
-    pub fn decode(mut bytes: &[u8]) -> Result<Self> {
-        let key = Self::deserialize_compressed(&mut bytes).ok().filter(|_| bytes.is_empty());
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        // arkworks ignores trailing bytes, and the coordinate of a point at infinity.
+        let key = Self::deserialize_compressed(bytes).ok().filter(|key| key.encode() == bytes);
         key.ok_or_else(|| Error::malformed("the fleet's verifying key is not one of the Groth16 back end"))
     }
 
@@ -104,5 +108,36 @@ impl PinnedKey {
 
     pub fn is_for(&self, proving_key_file: &[u8]) -> bool {
         blake3::hash(proving_key_file) == self.proving_key_digest
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::LazyLock;
+
+    use super::*;
+
+    static KEYS: LazyLock<(PinnedKey, Vec<u8>)> =
+        LazyLock::new(|| set_up_from([2, 3, 5, 7, 11].map(|secret| Zeroizing::new(secret.into()))));
+
+    /// A proving key is too large to keep as a sample, so its digest stands in. It covers the circuit and the layout.
+    #[test]
+    fn stored_proving_keys_still_fit() {
+        let digest = blake3::hash(&KEYS.1).to_hex();
+        assert_eq!(
+            digest.as_str(),
+            "9803c2e767fa40e283ce80c3caa427168c8d37c77e350e3df9fd9bc3ea15d298",
+            "the keys of existing fleets would no longer prove"
+        );
+    }
+
+    #[test]
+    fn a_verifying_key_has_one_encoding() {
+        let mut bytes = KEYS.0.encode();
+        PinnedKey::decode(&bytes).unwrap();
+        assert!(PinnedKey::decode(&[&bytes[..], &[0]].concat()).is_err());
+        // The flag for infinity on the first input point, above a coordinate that is not zero.
+        bytes[255] = bytes[255] & !0x80 | 0x40;
+        assert!(PinnedKey::decode(&bytes).is_err());
     }
 }
