@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
+use shoal_attest::text::printable;
 use shoal_attest::{bundle, files, format};
 use shoal_node::config::{Addresses, Config};
 use shoal_proto::store::v1 as store;
 use shoal_proto::verifier::v1 as rpc;
 use shoal_verifier::client::{self, Client, Connection, Credentials};
-use shoal_verifier::printable;
 
 use crate::fleet::VERIFIER_RPC;
 use crate::output::{Report, count};
@@ -210,7 +210,8 @@ impl ResultArgs {
 }
 
 fn appraisal_report(appraisal: rpc::Appraisal) -> Report {
-    Report::appraisal(&rpc::Appraisal { reason: printable(&appraisal.reason), ..appraisal })
+    let exact = json!({ "reason": appraisal.reason });
+    Report::appraisal(&rpc::Appraisal { reason: printable(&appraisal.reason), ..appraisal }).with(exact)
 }
 
 fn status_report(status: &rpc::Status) -> Report {

@@ -43,6 +43,8 @@ fn record(path: &Path, entry: proto::LedgerEntry) -> Result<()> {
     let mut ledger = match format::read_if_present(path, Ok::<proto::Ledger, _>).map(Option::unwrap_or_default) {
         Ok(ledger) if Mark::of(&ledger).round >= mark.round => ledger,
         Ok(_) => begin_again(path, mark, "it is missing or out of date")?,
+        // A lack of descriptors or memory passes, and says nothing about the ledger.
+        Err(passing @ Error::Io { .. }) => return Err(passing),
         // Only a device that has yet to finish its first entry has no mark.
         Err(cause) if mark.round == 0 => begin_again(path, Mark { round: entry.round, ..mark }, &cause.to_string())?,
         Err(cause) => begin_again(path, mark, &cause.to_string())?,
@@ -157,6 +159,19 @@ mod tests {
             assert!(refusal(entry(10, 2, 1)).contains("only after round 10"));
             assert_eq!(files::list(folder.path(), MARK_EXTENSION).unwrap().len(), 1);
         }
+    }
+
+    #[test]
+    fn a_ledger_that_cannot_be_read_for_a_while_closes_no_round() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, aside) = (&folder.path().join("rounds.ledger"), folder.path().join("aside"));
+        record(path, entry(7, 1, 0)).unwrap();
+        fs::rename(path, &aside).unwrap();
+        fs::create_dir(path).unwrap();
+        assert!(matches!(record(path, entry(7, 1, 0)), Err(Error::Io { .. })));
+        fs::remove_dir(path).unwrap();
+        fs::rename(&aside, path).unwrap();
+        record(path, entry(7, 1, 0)).unwrap();
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::signing::{self, Purpose};
 use crate::{Digest, Error, Fleet, PublicKey, Result, Secret};
 
 const MAX_CONTEXTS: usize = 32;
-const MAX_CONTEXT_BYTES: usize = 64;
+pub const MAX_CONTEXT_BYTES: usize = 64;
 
 /// One accepted signing key. A manufacturer has two while it changes keys.
 #[derive(Clone, Debug, PartialEq, Eq)]

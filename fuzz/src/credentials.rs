@@ -13,7 +13,8 @@ use shoal_attest::format::{self, Stored};
 use shoal_attest::membership::{Member, Membership};
 use shoal_attest::parcel::{Delivery, Parcel};
 use shoal_attest::round::Release;
-use shoal_attest::{Fleet, FleetInfo, Result};
+use shoal_attest::witness::Witness;
+use shoal_attest::{Error, Fleet, FleetInfo, Result};
 use shoal_proto::store::v1 as proto;
 use shoal_proto::store::v1::letter::Body;
 use shoal_verifier::history::History;
@@ -87,6 +88,7 @@ fn of_devices(site: &Rc<Site>) -> Vec<Parser> {
         undone(site, installed.map(|credential| assert_eq!(credential.claims.digest(site.fleet()), claims)))
     };
     let entry = proto::LedgerEntry { round: 1, policy_sequence: 1, message_digest: vec![1; 32] };
+    let unsigned = Witness { signature: Vec::new(), ..site.witness("first").unwrap() };
     let wrapped_key = proto::WrappedKey { pcr_selection: 1, unique: vec![1; 32], ..Default::default() };
     vec![
         stored::<proto::Credential>(site, "first", move |site, _| {
@@ -105,7 +107,10 @@ fn of_devices(site: &Rc<Site>) -> Vec<Parser> {
             Parcel::read(path).is_ok_and(|parcel| install(site, &parcel))
         }),
         stored_at(site, &site.path("first/rounds.ledger"), proto::Ledger { entries: vec![entry] }, move |site, _| {
-            install(site, &parcel)
+            // Without a signature the proof ends at once, after the ledger has had its say.
+            let outcome = DeviceFolder::open(&site.path("first")).unwrap().attest(&site.statement, &unsigned);
+            site.restore();
+            !matches!(outcome, Err(Error::CannotAttest(_)))
         }),
         stored_at(site, &site.path("wrapped"), wrapped_key, |_, path| format::read::<proto::WrappedKey>(path).is_ok()),
         stored::<proto::RoundFile>(site, "round", |site, path| {

@@ -100,15 +100,7 @@ fn create(root: &Path, kind: BackendKind, image: &Path) -> Result<()> {
     let fleet = operator.fleet();
 
     let order = |name: &str| Order {
-        enrolment: Enrolment {
-            name: name.into(),
-            manufacturer: 1,
-            firmware_version: 1,
-            image: vec![image.into()],
-            device_paths: Vec::new(),
-            rounds: Some(4),
-            config: config(),
-        },
+        enrolment: Enrolment { rounds: Some(4), config: config(), ..Enrolment::new(name, image) },
         blind: name == "blind",
         tpm: None,
         out: root.join(name),

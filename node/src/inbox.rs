@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use shoal_attest::folder::INBOX;
+use shoal_attest::text::printable;
 use shoal_attest::{Error, Result};
 
 /// The daemon's loop waits for this work, so a full inbox is emptied a part at a time.
@@ -47,9 +48,7 @@ impl Inbox {
                         None
                     }
                     Err(cause) => {
-                        // The cause names the file, and a file's name may hold a line break.
-                        let line = cause.to_string().replace(char::is_control, " ");
-                        tracing::warn!("leaving a file in the inbox: {line}");
+                        tracing::warn!("leaving a file in the inbox: {}", printable(&cause.to_string()));
                         matches!(cause, Error::Io { .. }).then(|| started + RETRY)
                     }
                 },

@@ -18,11 +18,15 @@ const MAX_BYTES: u64 = 16 << 30;
 /// No board learns that a parcel has arrived, so each waits this long for a device that is away.
 const SHELF_LIFE: Duration = Duration::from_secs(90 * 24 * 3600);
 
+/// A parcel that cannot be read this often is left out of notices, until it is sent again or the board restarts.
+const MAX_FAILED_READS: u8 = 3;
+
 pub struct Mailbag {
     folder: PathBuf,
     /// The size of each parcel's file, and when it was stored.
     held: BTreeMap<Label, (u64, SystemTime)>,
     bytes: u64,
+    failed_reads: BTreeMap<Label, u8>,
     /// Counts the changes to what is held.
     edition: u64,
 }
@@ -37,7 +41,13 @@ impl Mailbag {
         };
         let held: BTreeMap<Label, (u64, SystemTime)> =
             files::list(&folder, parcel::EXTENSION)?.iter().filter_map(describe).collect();
-        Ok(Self { folder, bytes: held.values().map(|(size, _)| size).sum(), held, edition: 0 })
+        Ok(Self {
+            folder,
+            bytes: held.values().map(|(size, _)| size).sum(),
+            held,
+            failed_reads: BTreeMap::new(),
+            edition: 0,
+        })
     }
 
     pub fn add(&mut self, parcel: &Parcel) -> Result<()> {
@@ -68,6 +78,11 @@ impl Mailbag {
         // A lack of descriptors or memory passes, and says nothing about the parcel.
         if matches!(&failure, Error::Io { cause, .. } if cause.kind() != ErrorKind::NotFound) {
             tracing::warn!("cannot read a parcel: {failure}");
+            // A request has no refusal: only a new notice makes relays give it up, and its device ask again.
+            self.edition += 1;
+            if *self.failed_reads.entry(*label).and_modify(|count| *count += 1).or_insert(1) == MAX_FAILED_READS {
+                self.forget(label);
+            }
         } else {
             tracing::warn!("dropping a parcel: {failure}");
             self.remove(label);
@@ -89,9 +104,14 @@ impl Mailbag {
         self.edition
     }
 
-    fn remove(&mut self, label: &Label) {
+    fn forget(&mut self, label: &Label) {
         self.bytes -= self.held.remove(label).map_or(0, |(size, _)| size);
+        self.failed_reads.remove(label);
         self.edition += 1;
+    }
+
+    fn remove(&mut self, label: &Label) {
+        self.forget(label);
         // A file that stays is found again at the next start.
         let _ = fs::remove_file(self.path(label));
     }
@@ -144,9 +164,14 @@ mod tests {
         let (path, aside) = (bag.path(&label), state.path().join("aside"));
         fs::rename(&path, &aside).unwrap();
         fs::create_dir(&path).unwrap();
-        assert!(bag.get(&label).is_none());
+        for attempt in 1..=MAX_FAILED_READS {
+            let edition = bag.edition();
+            assert!(bag.get(&label).is_none() && bag.edition() > edition);
+            assert_eq!(bag.labels().is_empty(), attempt == MAX_FAILED_READS);
+        }
         fs::remove_dir(&path).unwrap();
         fs::rename(&aside, &path).unwrap();
+        let mut bag = Mailbag::open(state.path()).unwrap();
         assert!(bag.get(&label).is_some());
         fs::write(&path, "damaged").unwrap();
         assert!(bag.get(&label).is_none() && bag.labels().is_empty() && !path.exists());

@@ -12,7 +12,7 @@ use shoal_attest::bundle::Bundle;
 use shoal_attest::parcel::Label;
 use shoal_attest::round::{Release, Round};
 use shoal_attest::statement::Statement;
-use shoal_attest::{Fleet, Result, files, format};
+use shoal_attest::{Error, Fleet, Result, files, format};
 use shoal_swarm::Restored;
 
 use self::records::Records;
@@ -35,7 +35,7 @@ impl Store {
     pub fn open(state: &Path) -> Self {
         Self {
             records: Records::open(state.join(format!("sled-{}", format::VERSION))),
-            bundles: state.join("bundles"),
+            bundles: state.join("round-bundles"),
             revocations: state.join("revocations.round"),
         }
     }
@@ -98,9 +98,11 @@ impl Store {
 }
 
 fn read_or_discard<T>(path: &Path, read: impl FnOnce(&Path) -> Result<T>) -> Option<T> {
-    let discard = |cause: &_| {
-        tracing::warn!("discarding a file of the store: {cause}");
-        let _ = fs::remove_file(path);
+    let discard = |cause: &Error| {
+        tracing::warn!("passing over a file of the store: {cause}");
+        if matches!(cause, Error::Invalid(_) | Error::Malformed(_)) {
+            let _ = fs::remove_file(path);
+        }
     };
     path.exists().then(|| read(path))?.inspect_err(discard).ok()
 }

@@ -10,7 +10,7 @@ use shoal_attest::backend::{Backend, Work};
 use shoal_attest::bundle::{Bundle, UnverifiedBundle};
 use shoal_attest::component::Component;
 use shoal_attest::component::software::{CONFIG_FILE, SoftwareComponent};
-use shoal_attest::folder::{ConfigFile, DeviceFolder, Enrolment, FleetFolder};
+use shoal_attest::folder::{DeviceFolder, Enrolment, FleetFolder};
 use shoal_attest::statement::Statement;
 use shoal_attest::{Error, Result, Schedule, Tag};
 
@@ -60,15 +60,7 @@ pub fn calibrate(backend: Arc<dyn Backend>, mut progress: impl FnMut(&str)) -> R
 fn enrol(fleet: &FleetFolder, folder: &Path) -> Result<(DeviceFolder, SoftwareComponent)> {
     let image = folder.with_extension("image");
     fs::write(&image, "firmware").map_err(Error::io(&image))?;
-    let enrolment = Enrolment {
-        name: format!("device {}", folder.file_name().unwrap_or_default().display()),
-        manufacturer: 1,
-        firmware_version: 1,
-        image: vec![image],
-        device_paths: Vec::new(),
-        rounds: None,
-        config: ConfigFile { name: "node.toml", text: String::new() },
-    };
+    let enrolment = Enrolment::new(format!("device {}", folder.file_name().unwrap_or_default().display()), image);
     fleet.enroll(&enrolment, folder)?;
     Ok((DeviceFolder::open(folder)?, SoftwareComponent::open(&folder.join(CONFIG_FILE))?))
 }

@@ -76,7 +76,7 @@ fn read_text(path: &Path, limit: u64) -> Result<String, Error> {
 
 /// Keeps a user's text from steering the terminal, or starting a line of its own.
 fn printable(text: impl std::fmt::Display) -> String {
-    text.to_string().replace(char::is_control, "\u{fffd}")
+    shoal_attest::text::printable(&text.to_string())
 }
 
 /// Refuses a number outside its range, and so also one that is not a number.

@@ -33,10 +33,10 @@ fn an_endless_file_is_refused_in_the_place_of_any_input() {
         "attest a --round /dev/zero --out never",
         "aggregate /dev/zero --fleet fleet/fleet.pub --out never",
         "device install a /dev/zero",
-        "component --check --config /dev/zero",
     ] {
         refused_under_caps(&site, line, "larger than the limit");
     }
+    refused_under_caps(&site, "component --check --config /dev/zero", "must be a regular file");
     refused_under_caps(&site, "fleet enroll fleet --name b --measure /dev/zero --out never", "is not a file");
 
     assert!(Command::new("mkfifo").arg(site.path("parcels/pipe.parcel")).status().unwrap().success());

@@ -8,9 +8,9 @@ use shoal_attest::format;
 use shoal_node::local::Process;
 use shoal_proto::store::v1::Bundle;
 
-use crate::common::eventually;
+use crate::common::{SHOAL, answer_of, eventually};
 use crate::desk::Desk;
-use crate::site::{HOUR, PAGE, Site, assert_holds, fetch, output_of};
+use crate::site::{HOUR, PAGE, Site, assert_holds, command, fetch, output_of};
 
 /// Half a bundle.
 const LITTLE_ROOM: Option<u64> = Some(64 << 10);
@@ -47,6 +47,25 @@ fn damaged_files_stop_neither_the_start_nor_the_other_rounds() {
         desk.query(&format!("round {round}")).refused(2, "error", cause);
     }
     assert_holds(&fetch(&daemon, "GET /"), &["round 1: 8 attested", "round 2: no result"]);
+}
+
+#[test]
+fn one_fleets_history_is_not_served_as_anothers() {
+    let site = attested_site();
+    let desk = &site.desk;
+    let daemon = site.serve("");
+    desk.query("submit bundle").ok();
+    drop(daemon);
+    desk.ok("fleet init other");
+    desk.ok("fleet verifier other --out other-keys");
+    desk.write("verifier.toml", "format = 1\nfolder = 'other-keys'");
+    let mut start = command(desk, "timeout");
+    answer_of(start.args(["60", SHOAL, "verifier", "--config", "verifier.toml"])).refused(
+        2,
+        "malformed",
+        "another fleet",
+    );
+    assert!(desk.path("state/history/2.result").exists());
 }
 
 #[tokio::test]

@@ -187,3 +187,14 @@ fn keys_are_private_and_never_overwritten() {
         desk.run(&format!("certificates tls {flags}")).refused(2, "malformed", "");
     }
 }
+
+#[test]
+fn a_write_that_fails_leaves_no_half_set_of_certificates() {
+    let desk = Desk::new();
+    std::fs::create_dir(desk.path("tls")).unwrap();
+    // A dangling link does not count as a file, and cannot be created as one.
+    std::os::unix::fs::symlink("nowhere", desk.path("tls/client.key")).unwrap();
+    assert_eq!(desk.run("certificates tls").code, 2);
+    std::fs::remove_file(desk.path("tls/client.key")).unwrap();
+    desk.ok("certificates tls");
+}

@@ -60,7 +60,8 @@ async fn a_damaged_store_costs_a_proof_and_nothing_else() {
     {
         println!("seed {SEED}: {harm:?}, restarts: {restarts}");
         for daemon in daemons(swarm) {
-            let store = ["sled-1", "bundles", "revocations.round"].map(|name| daemon.folder.join("state").join(name));
+            let store =
+                ["sled-1", "round-bundles", "revocations.round"].map(|name| daemon.folder.join("state").join(name));
             assert!(store.iter().map(|path| harm.apply(path, &mut random)).sum::<usize>() >= 3);
             if restarts {
                 daemon.restart().unwrap();
@@ -92,7 +93,7 @@ async fn a_damaged_ledger_costs_the_round_that_was_under_way() {
     let round = count_next_round(swarm).await;
     let node = &mut swarm.devices[0].node;
     assert_eq!(Harm::FlipBit.apply(&node.folder.join("rounds.ledger"), &mut StdRng::seed_from_u64(SEED)), 1);
-    fs::remove_dir_all(node.folder.join("state/bundles")).unwrap();
+    fs::remove_dir_all(node.folder.join("state/round-bundles")).unwrap();
     node.restart().unwrap();
     let has_failed = async || Some(node.status().await.unwrap()).filter(|now| now.attestation() == Attestation::Failed);
     let reason = eventually("the node refuses to prove", has_failed).await.attestation_failure;

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use shoal_attest::bundle::{Bundle, UnverifiedBundle};
+use shoal_attest::text::printable;
 use shoal_attest::{Error, Fleet, Schedule};
 pub use shoal_proto::verifier::v1::Appraisal;
 
-use crate::{Verdict, printable, verdict_of};
+use crate::{Verdict, verdict_of};
 
 /// Long enough for a large swarm to deliver the next round's result before the last goes stale.
 const MAX_DEFAULT_GRACE: Duration = Duration::from_secs(300);

@@ -67,10 +67,16 @@ pub fn issue(folder: &Path, order: &Order) -> Result<Vec<PathBuf>> {
     if let Some((path, ..)) = outputs.iter().find(|(path, ..)| path.exists()) {
         return Err(Error::usage(format!("{} already exists, and will not be overwritten", path.display())));
     }
-    let write = |(path, text, access): (PathBuf, Zeroizing<String>, _)| {
-        files::create(&path, text.as_bytes(), access).map(|()| path)
-    };
-    outputs.into_iter().map(write).collect()
+    let mut written = Vec::new();
+    for (path, text, access) in outputs {
+        if let Err(cause) = files::create(&path, text.as_bytes(), access) {
+            // Half a set would only be in the way of the next attempt.
+            written.iter().for_each(|path| drop(std::fs::remove_file(path)));
+            return Err(cause);
+        }
+        written.push(path);
+    }
+    Ok(written)
 }
 
 /// Adds clients to the CA's revocation list. The list follows the certificate in the CA's file, whose path is returned.

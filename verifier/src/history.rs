@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use jiff::Timestamp;
 use shoal_attest::bundle::{Bundle, UnverifiedBundle};
-use shoal_attest::{Error, Result, Schedule, files, format};
+use shoal_attest::round::Round;
+use shoal_attest::{Error, Fleet, Result, Schedule, files, format};
 use shoal_proto::store::v1 as proto;
 use tokio::sync::watch;
 
@@ -95,6 +96,14 @@ impl History {
             history.remember(Arc::new(entry));
         }
         Ok(history)
+    }
+
+    /// Results are served without checking their proofs again, so a history must stay with its fleet.
+    pub fn check_fleet(&self, fleet: &Fleet) -> Result<()> {
+        match self.latest().and_then(|latest| latest.bundle.round.clone()).map(|round| Round::verify(fleet, round)) {
+            Some(Err(_)) => Err(Error::usage("holds the results of another fleet; move it away").in_file(&self.folder)),
+            _ => Ok(()),
+        }
     }
 
     /// The result of the latest round that has one, and each that follows.

@@ -21,7 +21,8 @@ mod verdict;
 pub mod web;
 pub mod workers;
 
-pub use verdict::{Refusal, Verdict, printable, verdict_name, verdict_of};
+pub use shares::Client;
+pub use verdict::{Refusal, Verdict, verdict_name, verdict_of};
 
 pub const MAX_NAME_BYTES: usize = 64;
 

@@ -94,11 +94,17 @@ pub async fn watch_rounds(service: Service, deadline: Option<Duration>, webhook:
         }
     };
     let judge = async {
-        let (schedule, started) = (service.fleet.schedule(), Timestamp::now());
+        let (schedule, mut started) = (service.fleet.schedule(), Timestamp::now());
         let deadline = deadline.unwrap_or(default_grace(schedule));
         let (mut round, mut was_missed) = (schedule.round_at(started).max(1), false);
         loop {
-            sleep_until(schedule.start_of(round).max(started).checked_add(deadline).unwrap_or(Timestamp::MAX)).await;
+            // A clock that was ahead and is set right must not leave this waiting for a distant round.
+            let now = Timestamp::now();
+            (round, started) = (round.min(schedule.round_at(now) + 1), started.min(now));
+            let due_at = schedule.start_of(round).max(started).checked_add(deadline).unwrap_or(Timestamp::MAX);
+            if nap_until(due_at).await {
+                continue;
+            }
             let (is_missed, event) = judge_round(&service, round).await;
             if is_missed {
                 service.activity.missed_rounds.inc();
@@ -141,9 +147,12 @@ async fn judge_round(service: &Service, round: u64) -> (bool, Value) {
 
 /// By the wall clock, which may be set meanwhile.
 pub(crate) async fn sleep_until(time: Timestamp) {
-    while let Ok(left) = Duration::try_from(time.duration_since(Timestamp::now()))
-        && !left.is_zero()
-    {
-        sleep(left.min(Duration::from_secs(10))).await;
-    }
+    while nap_until(time).await {}
+}
+
+/// Sleeps towards `time` for at most ten seconds, and says whether it had to.
+async fn nap_until(time: Timestamp) -> bool {
+    let left = Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default();
+    sleep(left.min(Duration::from_secs(10))).await;
+    !left.is_zero()
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use shoal_attest::Error;
+use shoal_attest::text::printable;
 use shoal_proto::verifier::v1::Finding;
 pub use shoal_proto::verifier::v1::Verdict;
 
@@ -18,19 +19,6 @@ pub fn verdict_of(error: &Error) -> Verdict {
         Error::Invalid(_) | Error::CannotAttest(_) | Error::Component { .. } => Verdict::Invalid,
         Error::Prover(_) => Verdict::Error,
     }
-}
-
-/// Escapes whatever could break a line, drive a terminal or reorder text. A reason may quote anybody's input.
-pub fn printable(text: &str) -> String {
-    let mut line = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() || matches!(letter, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            line.extend(letter.escape_default());
-        } else {
-            line.push(letter);
-        }
-    }
-    line
 }
 
 /// Why input was refused, from whichever library refused it.

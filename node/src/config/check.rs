@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use shoal_attest::Result;
+use shoal_attest::policy::MAX_CONTEXT_BYTES;
 use shoal_verifier::monitor::Webhook;
 use shoal_verifier::schemes::files::{Groth16Files, Source};
 use shoal_verifier::service::MAX_WAIT;
@@ -16,8 +17,6 @@ const MAX_LISTENERS: usize = 64;
 const MAX_PEERS: usize = 4096;
 /// Of each scheme.
 const MAX_ANCHORS: usize = 4096;
-/// No policy names a longer one.
-const MAX_CONTEXT_BYTES: usize = 64;
 
 impl Config {
     pub(super) fn check(&self) -> Result<()> {

@@ -25,7 +25,6 @@ pub struct Network {
 }
 
 impl Default for Network {
-    /// The connection limit fits the usual limit of 1,024 open files.
     fn default() -> Self {
         Self { listen: vec![], peers: vec![], mdns: false, link_timeout: Duration::from_secs(20), max_connections: 800 }
     }
@@ -88,8 +87,8 @@ pub struct Rpc {
 
 impl Default for Rpc {
     /// Any free port, so that daemons on one machine do not collide. `addresses.toml` records which.
-    /// The connections fit beside the network's within 1,024 open files, and the buffer holds three of the largest
-    /// messages.
+    /// The connections fit beside the network's within 1,024 open files, and the buffer leaves a lone client
+    /// room for the largest message.
     fn default() -> Self {
         let [max_connections, max_calls, max_streams, max_buffered_mib] =
             [128, 1024, 256, 128].map(|limit| NonZeroU16::new(limit).unwrap());

@@ -4,9 +4,8 @@
 //! its own in the list asks the neighbour that the notice first came from, which asks its own, up to the board. The
 //! parcel comes back the same way. A neighbour that joins late gets the notice when its link comes up.
 
-use std::time::SystemTime;
+use std::time::UNIX_EPOCH;
 
-use jiff::Timestamp;
 use shoal_attest::parcel::{Label, Notice, Parcel};
 use shoal_attest::{PublicKey, Result, format};
 use shoal_proto::store::v1 as proto;
@@ -45,11 +44,12 @@ impl Daemon {
             return Ok(());
         }
         let has_changed = delivery.announced.replace((round, edition)).is_some_and(|(_, earlier)| earlier != edition);
-        board.mailbag.expire(SystemTime::now());
+        let now = board.now();
+        board.mailbag.expire(now.try_into().unwrap_or(UNIX_EPOCH));
         let labels = board.mailbag.labels();
         if has_changed || !labels.is_empty() {
             let after_last = delivery.notice.as_ref().map_or(0, |notice| notice.issued.saturating_add(1));
-            let issued = after_last.max(Timestamp::now().as_millisecond().unsigned_abs());
+            let issued = after_last.max(now.as_millisecond().unsigned_abs());
             let notice = Notice::sign(&self.fleet, &board.membership, issued, &labels)?;
             self.adopt_notice(notice, None);
         }

@@ -96,6 +96,7 @@ impl Daemon {
             config,
             fleet,
         };
+        daemon.history.check_fleet(&daemon.fleet)?;
         daemon.resume();
         daemon.publish_status();
         Ok(daemon)

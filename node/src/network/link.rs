@@ -110,7 +110,7 @@ pub async fn run(greeted: Greeted, events: mpsc::Sender<Event>) -> anyhow::Error
 
 /// One line for the log. QUIC's errors hold words of the other side's choosing.
 pub fn describe(reason: &anyhow::Error) -> String {
-    format!("{reason:#}").replace(char::is_control, " ")
+    shoal_attest::text::printable(&format!("{reason:#}"))
 }
 
 async fn receive_frames(

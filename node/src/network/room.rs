@@ -1,5 +1,7 @@
 //! Shares out file descriptors, so that connections never take those that the daemon needs for its files.
 
+use rustix::process::{Resource, getrlimit};
+
 use crate::config;
 
 const MAX_STRANGERS: usize = 128;
@@ -16,7 +18,7 @@ pub struct Room {
 
 impl Room {
     pub fn for_this_process(config: &config::Network) -> Self {
-        let limit = open_files_limit().unwrap_or(usize::MAX);
+        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
         let room = Self::within(limit, config);
         if room.members < config.max_connections as usize && !config.listen.is_empty() {
             tracing::info!("the limit of {limit} open files leaves room for {} members to dial in", room.members);
@@ -30,11 +32,6 @@ impl Room {
         let strangers = (inbound / 4).clamp(1, MAX_STRANGERS);
         Self { strangers, members: inbound.saturating_sub(strangers).max(1).min(config.max_connections as usize) }
     }
-}
-
-fn open_files_limit() -> Option<usize> {
-    let limits = std::fs::read_to_string("/proc/self/limits").ok()?;
-    limits.split_once("Max open files")?.1.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]

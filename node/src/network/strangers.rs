@@ -1,11 +1,12 @@
 //! Keeps those who have shown no certificate from using up the room for connections.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
+use shoal_verifier::Client;
 use tokio::task::{AbortHandle, JoinError, JoinSet};
 
 /// The time from a new connection to a checked certificate.
@@ -15,7 +16,7 @@ pub const INTRODUCTION: Duration = Duration::from_secs(20);
 pub struct Strangers<T> {
     room: usize,
     /// Oldest first.
-    waiting: Vec<(Option<IpAddr>, AbortHandle)>,
+    waiting: Vec<(Option<Client>, AbortHandle)>,
     tasks: JoinSet<T>,
 }
 
@@ -48,11 +49,10 @@ impl<T: Send + 'static> Strangers<T> {
     }
 }
 
-/// One machine may have a whole /64 of IPv6 addresses.
-fn host(address: &Multiaddr) -> Option<IpAddr> {
+fn host(address: &Multiaddr) -> Option<Client> {
     match address.iter().next()? {
-        Protocol::Ip4(ip) => Some(ip.into()),
-        Protocol::Ip6(ip) => Some(Ipv6Addr::from_bits(ip.to_bits() >> 64 << 64).into()),
+        Protocol::Ip4(ip) => Some(IpAddr::from(ip).into()),
+        Protocol::Ip6(ip) => Some(IpAddr::from(ip).into()),
         _ => None,
     }
 }

@@ -80,7 +80,7 @@ fn control_characters_in_files_and_their_names_do_not_reach_the_terminal() {
     let path = folder.path().join("site\n\u{1b}[2J");
     std::fs::write(&path, "1,2").unwrap();
     let name = Topology::File(path.clone()).graph(None, 6.0, 1).unwrap().name;
-    assert_eq!(name, "site\u{fffd}\u{fffd}[2J");
+    assert_eq!(name, r"site\n\u{1b}[2J");
     std::fs::write(&path, "\u{1b}[2J").unwrap();
     let errors = [Topology::File(path.clone()).graph(None, 6.0, 1).unwrap_err(), Profile::named(&path).unwrap_err()];
     for error in errors.map(|error| error.to_string()) {

@@ -10,7 +10,7 @@ use shoal_attest::folder::FleetFolder;
 use shoal_node::config::Kind;
 use shoal_node::local::Daemon;
 
-use super::{entries, with_noir};
+use super::with_noir;
 use crate::common::SHOAL;
 use crate::site::Site;
 use crate::swtpm::boot;
@@ -93,12 +93,13 @@ fn run_daemons(site: &Site) -> u64 {
 
     for daemon in ["board", "verifier"] {
         remove(site, &format!("{daemon}/{daemon}.log"));
-        // No release need read another's sled store: all in it can be had again.
-        let is_sled = |name: &str| name.starts_with("sled-");
-        let state = entries(&site.path(daemon).join("state")).into_iter();
-        state
-            .filter(|path| path.file_name().unwrap().to_str().is_some_and(is_sled))
-            .for_each(|path| fs::remove_dir_all(path).unwrap());
+        // No release need read another's store of the current round: all in it can be had again.
+        for name in ["sled-1", "round-bundles", "revocations.round", "daemon.lock"] {
+            let name = format!("{daemon}/state/{name}");
+            if site.path(&name).exists() {
+                remove(site, &name);
+            }
+        }
     }
     round
 }

@@ -136,7 +136,7 @@ impl Recording {
                 ];
                 self.secrets.extend(lifelong.map(|(what, value)| (format!("{name}'s {what}"), value)));
             }
-            let bundle = fs::read(folder.join("state/bundles/own.bundle")).unwrap();
+            let bundle = fs::read(folder.join("state/round-bundles/own.bundle")).unwrap();
             self.rounds.entry(round).or_default().push(Attested { tag: statement.tags([&witness.tag_key])[0], bundle });
         }
     }
@@ -197,7 +197,7 @@ impl Recording {
         swarm.devices.iter().for_each(|device| fs::write(&device.firmware, "changed").unwrap());
         for device in &mut swarm.devices {
             device.node.process.kill();
-            fs::remove_dir_all(device.node.folder.join("state/bundles")).unwrap();
+            fs::remove_dir_all(device.node.folder.join("state/round-bundles")).unwrap();
             device.node.restart().unwrap();
         }
         let have_failed = async || {
