@@ -21,8 +21,8 @@ pub async fn run(shoal: &Shoal, table: &mut Table) -> Result<()> {
     for backend in ["plonky2", "groth16"].into_iter().chain(noir_is_set_up(shoal)?.then_some("noir")) {
         let job = format!("{backend}, 1 to 10 years, 200 to 2,000 revoked");
         compare(table, &job, async |factor| one_device(shoal, backend, factor).await).await?;
-        let job = format!("{backend}, 3 to 30 devices");
-        compare(table, &job, async |factor| many_devices(shoal, backend, 3 * factor).await).await?;
+        let job = format!("{backend}, 4 to 40 devices");
+        compare(table, &job, async |factor| many_devices(shoal, backend, 4 * factor).await).await?;
     }
     Ok(())
 }
