@@ -37,9 +37,11 @@ pub fn parsers(_: &Rc<Workshop>) -> Vec<Parser> {
     let world = Rc::new(World { ca_key, ca, created, group, issuer });
 
     let mut parsers = Vec::new();
-    let members = Form::ALL.map(|form| join(&world, form, &mut parsers));
-    let other = Member::read(&world.group, &world.issuer.issue_compressed_key(rng)).unwrap();
-    parsers.extend(of_verifiers(&world, &members, &other).unwrap());
+    let [ordinary, split] = Form::ALL.map(|form| join(&world, form, &mut parsers));
+    let keys = vec![ordinary, split, world.issuer.issue_compressed_key(rng).to_vec()];
+    let [first, second, other] = [0, 1, 2].map(|index| Member::read(&world.group, &keys[index]).unwrap());
+    parsers.push(one_of("member key", &world, keys, |world, file| Member::read(&world.group, file)));
+    parsers.extend(of_verifiers(&world, &[first, second], &other).unwrap());
     parsers.extend(secrets(&world, other));
     parsers
 }
@@ -51,11 +53,24 @@ fn exact<T>(
     intact: &[u8],
     using: impl Fn(&World, &[u8]) -> Result<T, Error> + 'static,
 ) -> Parser {
-    let (world, expected) = (world.clone(), intact.to_vec());
-    Parser::new(name, [intact], move |file| if_accepted(using(&world, file), |_| assert_eq!(file, expected)))
+    one_of(name, world, vec![intact.into()], using)
 }
 
-fn join(world: &Rc<World>, form: Form, parsers: &mut Vec<Parser>) -> Member {
+/// The same for a reader that takes several forms. The fuzzer mixes all seeds, so it must know every sound one.
+fn one_of<T>(
+    name: &str,
+    world: &Rc<World>,
+    intact: Vec<Vec<u8>>,
+    using: impl Fn(&World, &[u8]) -> Result<T, Error> + 'static,
+) -> Parser {
+    let world = world.clone();
+    Parser::new(name, intact.clone(), move |file| {
+        if_accepted(using(&world, file), |_| assert!(intact.iter().any(|sound| sound == file)))
+    })
+}
+
+/// Returns the new member's key.
+fn join(world: &Rc<World>, form: Form, parsers: &mut Vec<Parser>) -> Vec<u8> {
     let rng = &mut random(1 + parsers.len() as u64);
     let nonce = join_nonce(rng);
     let PendingJoin { request, secret } = request_join(&world.group, form, &nonce, rng).unwrap();
@@ -73,9 +88,8 @@ fn join(world: &Rc<World>, form: Form, parsers: &mut Vec<Parser>) -> Member {
         exact(&name("credential"), world, &credential, move |world, file| {
             complete_join(&world.group, &own_secret, file)
         }),
-        exact(&name("member key"), world, &key, |world, file| Member::read(&world.group, file)),
     ]);
-    Member::read(&world.group, &key).unwrap()
+    key.to_vec()
 }
 
 fn of_verifiers(world: &Rc<World>, members: &[Member], other: &Member) -> Result<Vec<Parser>, Error> {
@@ -91,13 +105,10 @@ fn of_verifiers(world: &Rc<World>, members: &[Member], other: &Member) -> Result
     let verifier =
         Verifier::new(&VerifierFiles { ca, group: &created.group, sig_rl: Some(&sig_rl), ..Default::default() })?;
 
-    let mut parsers = Vec::new();
-    for member in members {
-        let (signature, verifier) = (member.sign(MESSAGE, None, Some(&signatures), rng)?, verifier.clone());
-        parsers.push(exact(&format!("{} signature", member.form().name()), world, &signature, move |_, file| {
-            Pseudonym::of(file).and(verifier.verify(file, MESSAGE, None))
-        }));
-    }
+    let signed = members.iter().map(|member| member.sign(MESSAGE, None, Some(&signatures), rng));
+    let mut parsers = vec![one_of("signature", world, signed.collect::<Result<_, _>>()?, move |_, file| {
+        Pseudonym::of(file).and(verifier.verify(file, MESSAGE, None))
+    })];
 
     // Reading a list alone is far quicker than preparing a verifier, so that comes first.
     let signature = Rc::new(members[0].sign(MESSAGE, Some(BASENAME), Some(&signatures), rng)?);
@@ -153,15 +164,13 @@ fn of_verifiers(world: &Rc<World>, members: &[Member], other: &Member) -> Result
     Ok(parsers)
 }
 
-fn secrets(world: &Rc<World>, member: Member) -> [Parser; 4] {
+fn secrets(world: &Rc<World>, member: Member) -> [Parser; 3] {
     let presignature = member.precompute(None, &mut random(200)).unwrap().into_file();
-    let compressed = world.issuer.issue_compressed_key(&mut random(201));
     [
         exact("CA key", world, &world.ca_key.to_file(), |world, file| {
             SigRl::new(&world.group).sign(&CaKey::read(file)?)
         }),
         exact("issuer key", world, &world.created.issuer_key, |world, file| Issuer::read(&world.group, file)),
-        exact("compressed key", world, &compressed, |world, file| Member::read(&world.group, file)),
         exact("presignature", world, &presignature, move |_, file| {
             member.sign_precomputed(Presignature::read(file)?, MESSAGE, None, None, &mut random(0))
         }),
